@@ -1,0 +1,29 @@
+"""The exceptions that users see. A message says where, what was found, and what to do."""
+
+from __future__ import annotations
+
+
+class WgonnxError(Exception):
+    """Base of every error that wgonnx raises."""
+
+
+class ModelError(WgonnxError):
+    """The model is damaged or breaks the ONNX specification."""
+
+
+class UnsupportedError(WgonnxError):
+    """The model is valid, but needs something that wgonnx does not have."""
+
+
+class InputError(WgonnxError):
+    """A feed or an argument does not fit the model."""
+
+
+class DeviceError(WgonnxError):
+    """There is no usable GPU adapter, or the device failed."""
+
+
+def require(condition: object, fault: str) -> None:
+    """Refuse a node. The tracer adds the node and its inputs, so state only the fault."""
+    if not condition:
+        raise ModelError(fault)
