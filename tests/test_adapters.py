@@ -1,0 +1,119 @@
+"""The choice of adapter, among fake ones and on a computer with no driver."""
+
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from wgonnx.errors import DeviceError
+from wgonnx.gpu import adapters
+
+
+def fake(device, backend, kind):
+    return SimpleNamespace(info={"device": device, "backend_type": backend, "adapter_type": kind})
+
+
+DISCRETE = fake("GeForce RTX 3060", "Vulkan", "DiscreteGPU")
+DISCRETE_DX12 = fake("GeForce RTX 3060", "D3D12", "DiscreteGPU")
+INTEGRATED = fake("Intel Iris Xe", "Vulkan", "IntegratedGPU")
+VIRTUAL = fake("Virtio-GPU Venus", "Vulkan", "Unknown")
+LAVAPIPE = fake("llvmpipe", "Vulkan", "CPU")
+WARP = fake("Microsoft Basic Render Driver", "D3D12", "IntegratedGPU")
+OPENGL = fake("GeForce RTX 3060/PCIe", "OpenGL", "Unknown")
+BEST_FIRST = [DISCRETE, DISCRETE_DX12, INTEGRATED, VIRTUAL, WARP, LAVAPIPE, OPENGL]
+
+
+@pytest.fixture
+def computer(monkeypatch):
+    """Pretend to have some adapters, with some WGPU_ variables set."""
+
+    def pretend(found, **settings):
+        monkeypatch.setattr(adapters, "_enumerate", lambda: found)
+        for name in ("ADAPTER_NAME", "BACKEND", "POWER_PREFERENCE"):
+            monkeypatch.setenv(f"WGPU_{name}", settings.get(name, ""))
+
+    return pretend
+
+
+def test_order(computer):
+    computer(BEST_FIRST[::-1])
+    assert adapters.list_adapters() == BEST_FIRST
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, DISCRETE),
+        ({"POWER_PREFERENCE": "high"}, DISCRETE),
+        ({"POWER_PREFERENCE": "LOW"}, INTEGRATED),
+        ({"POWER_PREFERENCE": "low-power", "BACKEND": "dx12"}, DISCRETE_DX12),
+        ({"ADAPTER_NAME": "iris"}, INTEGRATED),
+        ({"ADAPTER_NAME": " LLVMpipe "}, LAVAPIPE),
+        ({"ADAPTER_NAME": "GeForce RTX 3060 (D3D12, discrete GPU)"}, DISCRETE_DX12),
+        ({"ADAPTER_NAME": "geforce", "BACKEND": "gl"}, OPENGL),
+        ({"BACKEND": "gl, DX12"}, DISCRETE_DX12),
+    ],
+)
+def test_choice(computer, settings, expected):
+    computer(BEST_FIRST[::-1], **settings)
+    assert adapters.choose_adapter() is expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"ADAPTER_NAME": "radeon"}, ["WGPU_ADAPTER_NAME='radeon'", "Iris Xe (Vulkan, integrated"]),
+        ({"BACKEND": "metal"}, ["WGPU_BACKEND='metal'", "llvmpipe (Vulkan, software)"]),
+        ({"ADAPTER_NAME": "iris", "BACKEND": "dx12"}, ["'iris' and WGPU_BACKEND='dx12'"]),
+        ({"BACKEND": "cuda"}, ["WGPU_BACKEND is 'cuda'", "vulkan", "dx12"]),
+        ({"POWER_PREFERENCE": "max"}, ["WGPU_POWER_PREFERENCE is 'max'", "high", "low"]),
+    ],
+)
+def test_refusal(computer, settings, words):
+    computer(BEST_FIRST, **settings)
+    with pytest.raises(DeviceError) as caught:
+        adapters.choose_adapter()
+    assert [word for word in words if word not in str(caught.value)] == []
+
+
+@pytest.mark.parametrize(("adapter", "count"), [(DISCRETE, 0), (LAVAPIPE, 1), (WARP, 1)])
+def test_software_warns_once(computer, adapter, count):
+    computer([adapter])
+    adapters._warn_of_software.cache_clear()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        adapters.choose_adapter()
+        adapters.choose_adapter()
+    assert len(caught) == count
+
+
+def test_this_computer_has_an_adapter():
+    info = adapters.choose_adapter().info
+    assert info["device"] in adapters.describe(info)
+
+
+def python(code, **variables):
+    return subprocess.run(
+        [sys.executable, "-c", f"from wgonnx.gpu import adapters\n{code}"],
+        env=os.environ | variables,
+        cwd=Path(__file__).parent.parent,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def test_wgpu_is_imported_lazily():
+    assert python("import sys; print('wgpu' in sys.modules)").stdout == "False\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets us hide its drivers")
+def test_no_driver(tmp_path):
+    lists = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES", "__EGL_VENDOR_LIBRARY_FILENAMES")
+    nowhere = dict.fromkeys(lists, str(tmp_path / "missing.json"))
+    message = python("adapters.choose_adapter()", **nowhere).stderr
+    assert "DeviceError: Found no GPU adapter" in message
+    assert "apt install mesa-vulkan-drivers" in message
