@@ -24,6 +24,20 @@ class Weight:
     shape: tuple[int, ...]
     read: Callable[[], NDArray[Any]]
     """Return the whole array, which the caller must not change. Large ones are not kept."""
+    read_rows: Callable[[int, int], NDArray[Any]] | None = None
+    """How to get part of the first axis without the rest, where that is possible."""
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Weight:
+        """Wrap an array that is already in memory, without copying it."""
+        return cls(array.dtype, array.shape, lambda: array)
+
+    def rows(self, start: int, stop: int) -> NDArray[Any]:
+        """The same as `read()[start:stop]`, but only those rows are fetched."""
+        if self.read_rows is None:
+            return self.read()[start:stop]
+        start, stop, _ = slice(start, stop).indices(self.shape[0])
+        return self.read_rows(start, max(start, stop))
 
 
 @dataclass(frozen=True)
@@ -53,6 +67,8 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
     """int, float, str, Weight, Graph, ValueInfo (a type), or a tuple of one of them."""
+    overload: str = ""
+    """Tells local functions of one name apart. It means nothing once they are inlined."""
 
     @property
     def subgraphs(self) -> list[Graph]:
@@ -87,7 +103,7 @@ class Graph:
         own = {info.name for info in self.inputs} | set(self.weights)
         own.update(name for node in self.nodes for name in node.outputs)
         read = [name for node in self.nodes for name in node.reads]
-        read += [info.name for info in self.outputs]
+        read += [info.name for info in self.outputs if info.name]
         return tuple(dict.fromkeys(name for name in read if name not in own))
 
     def walk(self) -> Iterator[Node]:

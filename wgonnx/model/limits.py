@@ -1,0 +1,43 @@
+"""Bounds on what a model may ask for, so that a small file cannot exhaust time or memory.
+
+Each lies far above anything that exporters write.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from wgonnx.errors import ModelError
+
+MAX_GRAPH_DEPTH = 30
+"""Subgraphs within subgraphs. Protobuf itself stops parsing just past this depth."""
+
+MAX_FUNCTION_DEPTH = 64
+"""Local functions that call each other."""
+
+MAX_NODES = 1_000_000
+"""Nodes in all graphs, once local functions are inlined."""
+
+MAX_RANK = 32
+"""Axes of one tensor."""
+
+MAX_ELEMENTS = 2**31 - 1
+"""Elements of one tensor: shaders address them with 32-bit integers."""
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuse a tensor shape that is impossible or past the limits."""
+    if len(shape) > MAX_RANK:
+        raise ModelError(f"it has {len(shape)} axes; the limit is {MAX_RANK}")
+    if any(size < 0 for size in shape):
+        raise ModelError(f"its shape {list(shape)} has a negative size")
+    # An empty tensor still needs strides, so its other axes count.
+    if math.prod(size for size in shape if size) > MAX_ELEMENTS:
+        raise ModelError(f"its shape {list(shape)} is past the limit of {MAX_ELEMENTS:,} elements")
+
+
+def check_graph_depth(depth: int) -> None:
+    """Refuse a subgraph that lies inside `depth` other graphs, if that is too many."""
+    if depth > MAX_GRAPH_DEPTH:
+        raise ModelError(f"subgraphs are nested past the limit of {MAX_GRAPH_DEPTH} levels")

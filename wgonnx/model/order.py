@@ -1,0 +1,42 @@
+"""Sorts nodes so that each comes after those it reads from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from wgonnx.errors import ModelError
+from wgonnx.model.graph import Node
+
+MAX_NODES_SHOWN = 8
+
+
+def running_order(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """Keep the given order, but pull a node forward to just before the first that needs it."""
+    producers = {name: node for node in nodes for name in node.outputs}
+    placed: dict[Node, None] = {}
+    # A depth-first search with its own stack, since a chain can be as long as the model.
+    path: dict[Node, Iterator[str]] = {}
+    for root in nodes:
+        if root not in placed:
+            path[root] = iter(root.reads)
+        while path:
+            node, reads = path.popitem()
+            sources = (producers[name] for name in reads if name in producers)
+            waiting = next((source for source in sources if source not in placed), None)
+            if waiting is None:
+                placed[node] = None
+                continue
+            path[node] = reads
+            if waiting in path:
+                chain = list(path)
+                raise _cycle(chain[chain.index(waiting) :])
+            path[waiting] = iter(waiting.reads)
+    return tuple(placed)
+
+
+def _cycle(nodes: Sequence[Node]) -> ModelError:
+    lines = [f"  {node}" for node in nodes[:MAX_NODES_SHOWN]]
+    if len(nodes) > MAX_NODES_SHOWN:
+        lines.append(f"  and {len(nodes) - MAX_NODES_SHOWN:,} more")
+    heading = "the graph has a cycle. Each of these needs the next, and the last needs the first:"
+    return ModelError("\n".join([heading, *lines]))
