@@ -12,13 +12,13 @@ MAX_NODES_SHOWN = 8
 
 def running_order(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """Keep the given order, but pull a node forward to just before the first that needs it."""
-    producers = {name: node for node in nodes for name in node.outputs}
+    producers = {name: node for node in nodes for name in node.outputs if name}
     placed: dict[Node, None] = {}
     # A depth-first search with its own stack, since a chain can be as long as the model.
     path: dict[Node, Iterator[str]] = {}
     for root in nodes:
         if root not in placed:
-            path[root] = iter(root.reads)
+            path[root] = _reads(root)
         while path:
             node, reads = path.popitem()
             sources = (producers[name] for name in reads if name in producers)
@@ -30,8 +30,13 @@ def running_order(nodes: Sequence[Node]) -> tuple[Node, ...]:
             if waiting in path:
                 chain = list(path)
                 raise _cycle(chain[chain.index(waiting) :])
-            path[waiting] = iter(waiting.reads)
+            path[waiting] = _reads(waiting)
     return tuple(placed)
+
+
+def _reads(node: Node) -> Iterator[str]:
+    # Most nodes have no subgraphs, and then `reads` is not worth computing and keeping.
+    return iter(node.reads if node.subgraphs else node.inputs)
 
 
 def _cycle(nodes: Sequence[Node]) -> ModelError:

@@ -1,4 +1,8 @@
-"""Copies protobuf messages into plain graphs, as they are written: unsorted and not yet linked."""
+"""Copies protobuf messages into plain graphs, as they are written: unsorted and not yet linked.
+
+Repeated fields are sliced (`proto.input[:]`) on the hot paths, because protobuf ends a plain
+iteration by raising an exception, which costs more than reading a short list.
+"""
 
 from __future__ import annotations
 
@@ -117,8 +121,8 @@ class Parser:
             domain=domain,
             opset=self._opsets.get(domain, 0),
             name=text(proto.name),
-            inputs=tuple(map(text, proto.input)),
-            outputs=tuple(map(text, proto.output)),
+            inputs=tuple(map(text, proto.input[:])),
+            outputs=tuple(map(text, proto.output[:])),
             attributes=attributes,
             overload=overload,
         )
@@ -129,7 +133,7 @@ class Parser:
                 f"operator {op} needs an opset import for the domain {domain or 'ai.onnx'!r}, "
                 "and the model has none"
             )
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:
             name = text(attribute.name)
             try:
                 require(name not in attributes, "it is given twice")
@@ -208,7 +212,7 @@ def _value_info(name: str, proto: onnx.TypeProto, depth: int = 0) -> ValueInfo:
 
 def _spelling(element_type: int) -> str:
     numpy_dtype(element_type)  # Refuses a code that has no name.
-    return TensorProto.DataType.Name(element_type).lower()
+    return str(TensorProto.DataType.Name(element_type)).lower()
 
 
 def _shape(proto: onnx.TensorShapeProto) -> tuple[int | str | None, ...]:

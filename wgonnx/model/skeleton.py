@@ -17,7 +17,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, SparseTensorProto, Tenso
 from wgonnx.errors import InputError, ModelError, UnsupportedError, require
 from wgonnx.model.graph import Weight
 from wgonnx.model.limits import MAX_GRAPH_DEPTH
-from wgonnx.model.storage import Folder, Span, Store
+from wgonnx.model.storage import Folder, Span, Store, is_file_name
 from wgonnx.model.tensors import byte_size, raw_weight, sparse_weight, typed_weight
 from wgonnx.model.wire import TICKET_BYTES, cut_payloads
 
@@ -25,6 +25,7 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
 _HEAD_BYTES = 64
 _LFS_POINTER = rb"version https://(git-lfs|hawser)"
+_MAX_LFS_POINTER_BYTES = 1024
 _LFS_ADVICE = "Fetch the real file with `git lfs pull`, or download it directly."
 _EXPORT_ADVICE = "Export the model to ONNX first."
 
@@ -89,9 +90,9 @@ class Skeleton:
         store = self.folder.external(location)
         offset = _byte_count(entries, "offset")
         length = _byte_count(entries, "length") or byte_size(tensor)
+        if len(store) <= _MAX_LFS_POINTER_BYTES and re.match(_LFS_POINTER, _head(store)):
+            raise ModelError(f"{location!r} is a Git LFS pointer.\n  {_LFS_ADVICE}")
         if offset + length > len(store):
-            if re.match(_LFS_POINTER, _head(store)):
-                raise ModelError(f"{location!r} is a Git LFS pointer.\n  {_LFS_ADVICE}")
             raise ModelError(
                 f"its external data {location!r} is cut short: "
                 f"the file has {len(store):,} bytes, but needs at least {offset + length:,}"
@@ -152,7 +153,7 @@ def text(value: str | bytes) -> str:
 def _checked_path(name: str) -> Path:
     if re.match(r"https?://", name):
         raise InputError(f"{name!r} is a URL. Download the model and pass the path of the file.")
-    if not name or "\0" in name:
+    if not is_file_name(name):
         raise InputError(f"{name[:_HEAD_BYTES]!r} is not a valid path for a model")
     return Path(name)
 

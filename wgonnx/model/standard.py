@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from wgonnx.errors import ModelError
+from wgonnx.errors import ModelError, require
 from wgonnx.model.functions import Function, FunctionKey
 from wgonnx.model.graph import Graph, Node, ValueInfo, Weight
 from wgonnx.model.link import Linker
@@ -38,9 +38,7 @@ def expand_function(node: Node, input_types: Sequence[ValueInfo | None]) -> Grap
     schema = _schema(node)
     if schema is None:
         return None
-    for name, attribute in schema.attributes.items():
-        if attribute.required and name not in node.attributes:
-            raise ModelError(f"the attribute {name!r} is missing")
+    _check_signature(schema, node)
     proto = _body(schema, node, input_types)
     if proto is None:
         return None
@@ -71,9 +69,22 @@ def _schema(node: Node) -> defs.OpSchema | None:
     return schema if _body_versions(schema) else None
 
 
-def _body_versions(schema: defs.OpSchema) -> list[int]:
+def _check_signature(schema: defs.OpSchema, node: Node) -> None:
+    """ONNX builds bodies in C++ that takes a well-formed node for granted."""
+    for name, attribute in schema.attributes.items():
+        require(name in node.attributes or not attribute.required, f"attribute {name!r} is missing")
+    count = len(_without_trailing_gaps(node.inputs))
+    require(count <= schema.max_input, f"got {count} inputs, but takes {schema.max_input} at most")
+    require(any(node.outputs), "it has no output")
+    for index, formal in enumerate(schema.inputs):
+        name = node.inputs[index] if index < count else ""
+        is_needed = formal.option == defs.OpSchema.FormalParameterOption.Single
+        require(name or not is_needed, f"input {formal.name!r} is missing")
+
+
+def _body_versions(schema: Any) -> list[int]:
     return sorted(
-        [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
+        [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     )
 
 
@@ -101,7 +112,6 @@ def _body(
         TypeError,
         IndexError,
         RuntimeError,
-        onnx.checker.ValidationError,
         onnx.shape_inference.InferenceError,
     ) as error:
         raise ModelError(f"it does not fit the definition of {node.op}: {error}") from None
@@ -119,14 +129,9 @@ def _node_proto(schema: defs.OpSchema, node: Node) -> onnx.NodeProto:
             value = _stand_in_proto(name, value)
         elif isinstance(value, Weight):
             value = numpy_helper.from_array(value.read())
-        kind: Any = int(schema.attributes[name].type)
+        kind = schema.attributes[name].type.value
         proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     proto.attribute.extend(item for item in _defaults(schema) if item.name not in node.attributes)
-    # ONNX's builders are C++ that takes a well-formed node for granted.
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = onnx.IR_VERSION
-    context.opset_imports = {"": node.opset, node.domain: node.opset, _STAND_IN: 1}
-    onnx.checker.check_node(proto, context)
     return proto
 
 

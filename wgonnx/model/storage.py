@@ -127,7 +127,7 @@ class Folder:
     def external(self, location: str) -> Store:
         """Open a file that the model named."""
         if location not in self._external:
-            if not location or "\0" in location:
+            if not is_file_name(location):
                 raise ModelError(f"its external data has the invalid file name {location!r}")
             self._external[location] = self.open(self._locate(location))
         return self._external[location]
@@ -142,7 +142,7 @@ class Folder:
             raise ModelError(
                 f"its external data {location!r} is a link that leads outside the model's folder"
             )
-        if not os.path.exists(target):
+        if not os.path.exists(target):  # noqa: PTH110 (Path.exists raises for a very long name)
             raise ModelError(
                 f"its external data {location!r} is missing from '{self._path}'.\n"
                 "  That file holds the weights: put it next to the model."
@@ -167,6 +167,14 @@ class Folder:
             return path.read_bytes()
         self._descriptors_left -= 1
         return File(path.absolute(), status, keep_open=self._descriptors_left >= 0)
+
+
+def is_file_name(name: str) -> bool:
+    """Whether the system can be asked about this name at all."""
+    try:
+        return bool(name) and b"\0" not in os.fsencode(name)
+    except UnicodeEncodeError:
+        return False
 
 
 def _read_at(handle: io.FileIO, into: memoryview, offset: int) -> int:

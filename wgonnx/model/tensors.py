@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _PACKED_BITS = {
 }
 
 
+@cache
 def numpy_dtype(element_type: int) -> np.dtype[Any]:
     """The NumPy type for one of ONNX's element type codes."""
     require(element_type != TensorProto.UNDEFINED, "its element type is undefined")
@@ -37,13 +39,14 @@ def numpy_dtype(element_type: int) -> np.dtype[Any]:
 
 def byte_size(tensor: TensorProto) -> int:
     """How many bytes of raw data the tensor's type and shape call for."""
-    check_shape(tensor.dims)
-    return _bytes_for(math.prod(tensor.dims) * _bits(tensor.data_type))
+    shape = tensor.dims[:]
+    check_shape(shape)
+    return _bytes_for(math.prod(shape) * _bits(tensor.data_type))
 
 
 def raw_weight(tensor: TensorProto, payload: Span) -> Weight:
     """A tensor whose elements lie back to back, little-endian, in `payload`."""
-    dtype, shape = numpy_dtype(tensor.data_type), tuple(tensor.dims)
+    dtype, shape = numpy_dtype(tensor.data_type), tuple(tensor.dims[:])
     require(not dtype.hasobject, "strings cannot be stored as raw data")
     needed = byte_size(tensor)
     if payload.length != needed:
@@ -70,7 +73,7 @@ def raw_weight(tensor: TensorProto, payload: Span) -> Weight:
 
 def typed_weight(tensor: TensorProto) -> Weight:
     """A tensor whose elements are listed in a field such as `int64_data`."""
-    dtype, shape = numpy_dtype(tensor.data_type), tuple(tensor.dims)
+    dtype, shape = numpy_dtype(tensor.data_type), tuple(tensor.dims[:])
     check_shape(shape)
     try:
         if dtype.hasobject:
@@ -119,9 +122,10 @@ def _flat_places(indices: NDArray[Any], count: int, shape: tuple[int, ...]) -> N
     require(indices.shape == (count, len(shape)), "its sparse indices do not match its values")
     require(((indices >= 0) & (indices < shape)).all(), "a sparse index is out of range")
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return indices @ np.array(strides, np.int64)
+    return np.asarray(indices @ np.array(strides, np.int64))
 
 
+@cache
 def _bits(element_type: int) -> int:
     whole_bytes = numpy_dtype(element_type).itemsize
     return _PACKED_BITS.get(TensorProto.DataType.Name(element_type), 8 * whole_bytes)
