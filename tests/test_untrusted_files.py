@@ -205,6 +205,7 @@ def nested_functions(depth, body="r = local.{next}(x)", call="local.F0(x)"):
     return parse(f"g (x) => (y) {{ y = {call} }}", *functions, last)
 
 
+HANDED_DOWN = "r = local.{next}<g: graph = @g>(x)"
 DOUBLED_CALLS = "t = local.{next}(x) r = local.{next}(t)"
 DOUBLED_GRAPHS = """r = local.{next}<g = h () => (s) {
     s = If<then_branch: graph = @g, else_branch: graph = @g>(x) }>(x)"""
@@ -218,6 +219,12 @@ PAST_A_LIMIT = {
     "subgraphs through functions": (
         "30 levels",
         lambda: nested_functions(40, "r = " + branch("r = local.{next}(x)")),
+    ),
+    "functions through graphs": (
+        "64 levels",
+        lambda: nested_functions(
+            40, HANDED_DOWN, "local.F0<g = h () => (s) { s = local.F0(x) }>(x)"
+        ),
     ),
     "calls that double": ("limit is 1,000,000", lambda: nested_functions(60, DOUBLED_CALLS)),
     "graphs that double": ("limit is 1,000,000", lambda: nested_functions(25, DOUBLED_GRAPHS)),

@@ -33,6 +33,7 @@ class _Scope:
     arguments: Mapping[str, tuple[Any, _Scope]] = field(default_factory=dict)
     """The call's attributes, each with the scope it was written in: a graph captures from it."""
     calls: int = 0
+    """How many calls are being inlined around this place."""
 
     def find(self, name: str, reader: object) -> str:
         scope: _Scope | None = self
@@ -105,8 +106,9 @@ class Linker:
                 yield from self._inline(function, linked, inner, depth)
                 continue
             for key, (value, home) in arguments.items():
-                is_graph = isinstance(value, Graph)
-                attributes[key] = self._graph(value, home, depth + 1) if is_graph else value
+                if isinstance(value, Graph):
+                    value = self._graph(value, replace(home, calls=scope.calls), depth + 1)
+                attributes[key] = value
             yield linked
 
     def _enter(
@@ -123,8 +125,9 @@ class Linker:
         prefix = (call.name or caller.prefix + function.name)[-MAX_PREFIX:] + "/"
         scope = _Scope(dict(bound), self._root, prefix, given, caller.calls + 1)
         for key, value in function.defaults.items():
-            if not isinstance(value, Reference):
-                given.setdefault(key, (value, scope))
+            # Defaults see no attributes, or they could multiply each other uncounted.
+            if key not in given and not isinstance(value, Reference):
+                given[key] = (value, replace(scope, arguments={}))
         return scope
 
     def _inline(self, function: Function, call: Node, scope: _Scope, depth: int) -> Iterator[Node]:
