@@ -119,7 +119,7 @@ def _body(
     return proto if proto.node else None
 
 
-def _node_proto(schema: defs.OpSchema, node: Node) -> onnx.NodeProto:
+def _node_proto(schema: Any, node: Node) -> onnx.NodeProto:
     inputs, outputs = _without_trailing_gaps(node.inputs), _without_trailing_gaps(node.outputs)
     proto = helper.make_node(node.op, inputs, outputs, domain=node.domain)
     for name, value in node.attributes.items():
