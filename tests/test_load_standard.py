@@ -62,6 +62,12 @@ def test_a_body_matches_its_operator(case):
         np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6, strict=True)
 
 
+def test_an_operator_of_another_domain_expands_into_the_default_one():
+    proto = build(23, "float[1, 2, 3, 4] x", "y", "y = ai.onnx.preview.FlexAttention(x, x, x)")
+    proto.opset_import.add(domain="ai.onnx.preview", version=1)
+    assert {node.domain for node in expand(load(proto).graph).walk()} == {""}
+
+
 def test_each_expansion_has_new_names():
     graph = load(build(*CASES["plain"])).graph
     first, second = ({node.outputs[0] for node in expand(graph).nodes} for _ in range(2))

@@ -43,8 +43,10 @@ def expand_function(node: Node, input_types: Sequence[ValueInfo | None]) -> Grap
     if proto is None:
         return None
 
-    functions = _stand_ins(node)
-    parser = Parser(Skeleton(onnx.ModelProto(), node.op), {node.domain: node.opset}, set(functions))
+    # Bodies in other domains use the default one without importing it.
+    opsets = {"": defs.onnx_opset_version(), node.domain: node.opset}
+    functions = _stand_ins(node, opsets[""])
+    parser = Parser(Skeleton(onnx.ModelProto(), node.op), opsets, set(functions))
     defaults = {item.name: parser.attribute(item) for item in _defaults(schema)}
     body = replace(parser.function(proto), defaults=defaults)
     # The call gets a domain of its own because a body may use the operator that it defines.
@@ -162,9 +164,8 @@ def _stand_in_proto(name: str, graph: Graph) -> onnx.GraphProto:
     return helper.make_graph([call], name, inputs, outputs)
 
 
-def _stand_ins(node: Node) -> dict[FunctionKey, Function]:
+def _stand_ins(node: Node, opset: int) -> dict[FunctionKey, Function]:
     """The node's subgraphs, as the functions that their stand-ins call."""
-    opset = defs.onnx_opset_version() if node.domain else node.opset
     functions = {}
     for name, graph in node.attributes.items():
         if isinstance(graph, Graph):
