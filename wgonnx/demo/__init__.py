@@ -4,7 +4,9 @@ The model takes `image`, float32 [batch, 1, 28, 28], a white digit (1) on black 
 `probabilities`, [batch, 10]. On the way it computes `features1` [batch, 16, 28, 28],
 `features2` [batch, 32, 14, 14], `features3` [batch, 48, 7, 7], `embedding` and `logits`.
 
-It was trained by tools/train_digits.py on 4,500 digits of MNIST, and the samples are ten others.
+It was trained by tools/train_digits.py on 4,500 digits of MNIST, and the samples are ten others,
+each typical of its kind.
+
 MNIST is the work of Yann LeCun and Corinna Cortes, derived from NIST's data. It is under the
 licence CC BY-SA 3.0 (https://creativecommons.org/licenses/by-sa/3.0/), and so is samples.npy.
 """
