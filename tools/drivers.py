@@ -92,7 +92,7 @@ def swiftshader() -> Variables:
 
 def system_driver(pattern: str, package: str) -> Variables:
     """Select the driver whose manifest matches a pattern under /usr, installing it if need be."""
-    if not any(Path("/usr").glob(pattern)):
+    if not (any(Path("/usr").glob(pattern)) and ctypes.util.find_library("vulkan")):
         apt_install(package, "libvulkan1")
     # Where there is a 32-bit driver too, it sorts first.
     if manifest := max(Path("/usr").glob(pattern), default=None):

@@ -132,8 +132,6 @@ def _look_up(variable: str, meanings: Mapping[str, str]) -> list[str]:
 
 @functools.cache
 def _warn_of_software(description: str) -> None:
-    warnings.warn(
-        f"wgonnx is using a software adapter, which is far slower than a GPU: {description}",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+    message = f"wgonnx is using a software adapter, which is far slower than a GPU: {description}"
+    # No line of code is at fault, so quote none.
+    warnings.warn_explicit(message, RuntimeWarning, filename="wgonnx", lineno=0)
