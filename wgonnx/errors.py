@@ -27,3 +27,13 @@ def require(condition: object, fault: str) -> None:
     """Refuse a node. The tracer adds the node and its inputs, so state only the fault."""
     if not condition:
         raise ModelError(fault)
+
+
+class MisfitError(ModelError):
+    """Shapes do not fit. The tracer blames the feeds instead if they decide the model's sizes."""
+
+
+def require_fit(condition: object, fault: str) -> None:
+    """`require` for a condition on sizes, which other feeds might meet."""
+    if not condition:
+        raise MisfitError(fault)

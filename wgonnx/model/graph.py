@@ -80,9 +80,13 @@ class Node:
         captured = (name for graph in self.subgraphs for name in graph.captures)
         return tuple(dict.fromkeys(name for name in (*self.inputs, *captured) if name))
 
+    @cached_property
+    def label(self) -> str:
+        """Its name or, since exporters often give none, that of its first output."""
+        return self.name or next(filter(None, self.outputs), "")
+
     def __str__(self) -> str:
-        name = self.name or next(filter(None, self.outputs), "")
-        return f"{self.op} node {name!r} (opset {self.opset})"
+        return f"{self.op} node {self.label!r} (opset {self.opset})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,68 @@
+// Special values and rounding. Compilers may assume that there is no NaN or infinity, and
+// drivers disagree about what built-in functions do with them, so these look at the bits.
+
+// Passing through a function keeps a literal out of constant evaluation, which rejects infinity.
+fn from_bits(bits: u32) -> f32 {
+    return bitcast<f32>(bits);
+}
+
+fn infinity() -> f32 {
+    return from_bits(0x7f800000u);
+}
+
+fn not_a_number() -> f32 {
+    return from_bits(0x7fc00000u);
+}
+
+fn is_nan(x: f32) -> bool {
+    return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
+fn is_infinite(x: f32) -> bool {
+    return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u;
+}
+
+fn copy_sign(magnitude: f32, signed: f32) -> f32 {
+    let sign_bit = bitcast<u32>(signed) & 0x80000000u;
+    return bitcast<f32>((bitcast<u32>(magnitude) & 0x7fffffffu) | sign_bit);
+}
+
+// NaN wins, from either side.
+fn max_f32(a: f32, b: f32) -> f32 {
+    return select(select(max(a, b), b, is_nan(b)), a, is_nan(a));
+}
+
+fn min_f32(a: f32, b: f32) -> f32 {
+    return select(select(min(a, b), b, is_nan(b)), a, is_nan(a));
+}
+
+fn exp_f32(x: f32) -> f32 {
+    return select(exp(x), x, is_nan(x));
+}
+
+fn log_f32(x: f32) -> f32 {
+    let ordinary = select(log(x), x, is_nan(x) || is_infinite(x));
+    return select(select(ordinary, -infinity(), x == 0.0), not_a_number(), x < 0.0);
+}
+
+fn f32_to_i32(x: f32) -> i32 {
+    return select(i32(x), 0x7fffffff, x >= 0x1p+31f);
+}
+
+// Rounds to `kept` bits after the point, ties to even.
+fn round_mantissa(x: f32, kept: u32) -> f32 {
+    let dropped = 23u - kept;
+    let bits = bitcast<u32>(x);
+    let nudged = bits + (1u << (dropped - 1u)) - 1u + ((bits >> dropped) & 1u);
+    return select(bitcast<f32>((nudged >> dropped) << dropped), x, is_nan(x));
+}
+
+fn round_bf16(x: f32) -> f32 {
+    return round_mantissa(x, 7u);
+}
+
+fn round_f16(x: f32) -> f32 {
+    let subnormal = round(x * 0x1p+24f) * 0x1p-24f;
+    let rounded = select(round_mantissa(x, 10u), subnormal, abs(x) < 0x1p-14f);
+    return select(rounded, copy_sign(infinity(), x), abs(x) >= 65520.0);
+}

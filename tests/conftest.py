@@ -1,0 +1,54 @@
+"""Fixtures that force a session's choice of kernels."""
+
+import dataclasses
+import os
+
+import pytest
+
+import wgonnx.session
+
+# Every test also checks that no kernel depends on what its buffers held before.
+os.environ.setdefault("WGONNX_POISON", "1")
+
+
+@pytest.fixture
+def retarget(monkeypatch):
+    """`retarget(family="gpu")` changes the Target of the sessions that are opened from then on."""
+    original = wgonnx.session.target_of
+
+    def change(**fields):
+        def target_of(device):
+            return dataclasses.replace(original(device), **fields)
+
+        monkeypatch.setattr(wgonnx.session, "target_of", target_of)
+
+    return change
+
+
+@pytest.fixture(params=["gpu", "cpu"])
+def family(request, retarget):
+    """Runs a test with the kernels for real GPUs, and with those for software adapters."""
+    retarget(family=request.param)
+    return request.param
+
+
+@pytest.fixture
+def each_variant(retarget):
+    """`for variant in each_variant("gemm"):` forces every variant of a kernel in turn."""
+
+    def variants(kernel):
+        offered, number = [None], 0
+
+        def chooser(name, sizes, choices):
+            if name != kernel:
+                return choices[0]
+            offered[:] = choices
+            return choices[min(number, len(choices) - 1)]
+
+        retarget(chooser=chooser)
+        while number < len(offered):
+            yield number
+            assert offered != [None], f"the model never asked for a {kernel} kernel"
+            number += 1
+
+    return variants

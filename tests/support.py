@@ -1,0 +1,101 @@
+"""Builds small models from text or from one node, and checks them against another runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+import wgonnx
+from wgonnx.gpu.device import default_device
+
+OPSET = 21
+IR_VERSION = 10
+
+
+def random(*shape, dtype=np.float32, low=-2, high=2, seed=None):
+    """Seeded by the shape unless told otherwise, so that a failure can be repeated."""
+    rng = np.random.default_rng([*shape, 0] if seed is None else seed)
+    if np.dtype(dtype) == bool:
+        return rng.random(shape) < 0.5
+    if np.dtype(dtype).kind in "iu":
+        return np.asarray(rng.integers(max(low, np.iinfo(dtype).min), high + 1, shape), dtype)
+    return np.asarray(rng.uniform(low, high, shape)).astype(dtype)
+
+
+def parse(graph, opset=OPSET, **weights):
+    """A model from `name (float[n] x) => (y) { y = Relu(x) }`, with arrays as initializers."""
+    imports = f'["" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 3]'
+    model = onnx.parser.parse_model(f"<ir_version: {IR_VERSION}, opset_import: {imports}> {graph}")
+    for name, array in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
+def one_node(op, inputs, *, outputs=1, opset=OPSET, domain="", constants=(), **attributes):
+    """A model of one node, and its feeds. None leaves an input out; `constants` are positions."""
+    names = ["" if array is None else f"x{n}" for n, array in enumerate(inputs)]
+    arrays = {name: np.asarray(array) for name, array in zip(names, inputs, strict=True) if name}
+    stored = [numpy_helper.from_array(arrays.pop(names[n]), names[n]) for n in constants]
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in arrays.items()
+    ]
+    results = [f"y{n}" for n in range(outputs)]
+    node = helper.make_node(op, names, results, domain=domain, **attributes)
+    untyped = [onnx.ValueInfoProto(name=name) for name in results]
+    graph = helper.make_graph([node], op, declared, untyped, stored)
+    imports = {"": OPSET, domain: opset}
+    opsets = [helper.make_opsetid(*item) for item in imports.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), arrays
+
+
+def ort_oracle(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def assert_same(got, want, rtol=1e-4, atol=1e-5):
+    if isinstance(want, list):
+        assert len(got) == len(want)
+        for one, other in zip(got, want, strict=True):
+            assert_same(one, other, rtol, atol)
+        return
+    want = np.asarray(want)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if "float" in want.dtype.name:
+        np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+def check(model, *feed_sets, oracle=ort_oracle, rtol=1e-4, atol=1e-5):
+    """Run the feeds in turn on one session, then the first again. Returns the session."""
+    session, reference = wgonnx.Session(model), oracle(model)
+    for feeds in (*feed_sets, feed_sets[0]):
+        assert_same(list(session.run(feeds).values()), reference.run(None, feeds), rtol, atol)
+    return session
+
+
+def check_node(op, inputs, *, oracle=ort_oracle, rtol=1e-4, atol=1e-5, **options):
+    return check(*one_node(op, inputs, **options), oracle=oracle, rtol=rtol, atol=atol)
+
+
+reference_oracle = ReferenceEvaluator
+
+
+class Counting:
+    """`with Counting() as made:` then `made["pipelines"]`: what the device did meanwhile."""
+
+    def __enter__(self):
+        self.before = default_device().counts.copy()
+        return self
+
+    def __exit__(self, *_):
+        self.counts = default_device().counts - self.before
+
+    def __getitem__(self, name):
+        return self.counts[name]

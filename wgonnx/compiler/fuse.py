@@ -1,0 +1,140 @@
+"""Turns a lowered graph into a list of dispatches, each with its shader.
+
+Placement has said which tensors get buffers. Each of those is written either by an elementwise
+dispatch of its own or, where it follows from a kernel's result element by element, by that
+kernel's store: the epilogue.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from wgonnx.compiler.placement import Placement
+from wgonnx.tensor import Function, Target, Tensor, dim, dtypes, views
+from wgonnx.tensor.core import postorder
+from wgonnx.tensor.elementwise import Checked, Map
+from wgonnx.tensor.launches import LANES, Kernel, Launch, Result
+from wgonnx.wgsl import templates
+from wgonnx.wgsl.shader import Dispatch, Output, Shader, generate
+from wgonnx.wgsl.storage import Storage
+
+_COPY = Function("copy", *["{0}"] * 6)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: list[tuple[Dispatch, Shader]]
+    outputs: list[Storage]
+    """For each tensor that was asked for, a storage that holds its elements in order."""
+
+
+def fuse(outputs: Sequence[Tensor], target: Target, *, precompute: bool = True) -> Schedule:
+    bases = [views.under(x, views.Reshape, views.Stored) for x in outputs]
+    copies = {x: x if x.sources else Map(_COPY, [x], x.dtype) for x in bases}
+    roots = [copies[x] for x in bases]
+    fusion = _Fusion(Placement(roots, target, precompute=precompute), roots)
+    steps = [(dispatch, generate(dispatch, fusion.storages)) for dispatch in fusion.dispatches]
+    return Schedule(steps, [fusion.storages[x] for x in roots])
+
+
+class _Fusion:
+    def __init__(self, placement: Placement, roots: Sequence[Tensor]) -> None:
+        self.placement = placement
+        self.storages = placement.storages
+        self.dispatches: list[Dispatch] = []
+        self._rendered: dict[Kernel, templates.Rendered] = {}
+
+        weights = {x for x, storage in self.storages.items() if storage.weight}
+        order = postorder(roots, skip=weights)
+        jobs = [x for x in order if isinstance(x, Launch) or self._is_computed(x)]
+        self._results = {(x.launch, x.name): x for x in order if isinstance(x, Result)}
+        self._inlined = {x: postorder(x.sources, skip=self.storages) for x in jobs}
+        self._readers = Counter(x for job in jobs for x in self._stored_sources(job))
+        hosts = {job: found for job in jobs if (found := self._epilogue_host(job)) is not None}
+        delayed = {result.launch for result in hosts.values()}
+        for job in jobs:
+            if job in hosts:
+                self._launch(hosts[job].launch, epilogue=job)
+            elif not isinstance(job, Launch):
+                self._elementwise(job, self.storages[job], self._origin([job]), opened=job)
+            elif job not in delayed:
+                self._launch(job)
+
+    def _is_computed(self, x: Tensor) -> bool:
+        return x in self.storages and bool(x.sources) and not isinstance(x, Result)
+
+    def _stored_sources(self, job: Tensor) -> set[Tensor]:
+        steps = [job, *self._inlined[job]]
+        return {source for x in steps for source in x.sources if source in self.storages}
+
+    def _epilogue_host(self, job: Tensor) -> Result | None:
+        """The kernel result whose store can compute `job`: the last one, if several could."""
+        if not isinstance(job, Map):
+            return None
+        shifted: set[Tensor] = set()
+        candidates = []
+        for x in reversed([*self._inlined[job], job]):
+            if x in shifted or not isinstance(x, Map):
+                shifted.update(x.sources)
+            else:
+                candidates += [s for s in reversed(x.sources) if isinstance(s, Result)]
+        for result in candidates:
+            if result in shifted or self._readers[result] > 1 or self.storages[result].weight:
+                continue
+            launch, kernel = result.launch, result.launch.kernel
+            plain = len(kernel.outputs) == 1 and not kernel.started
+            if result in self.placement.demanded or not plain:
+                continue
+            reads = self.placement.reads([*launch.sources, *job.sources]) - {self.storages[result]}
+            if isinstance(job, Checked):
+                reads |= {None}
+            fits = self.placement.fits(reads, [self.storages[job]])
+            if fits and not self._render(kernel).reads_back(result.name):
+                return result
+        return None
+
+    def _launch(self, launch: Launch, epilogue: Tensor | None = None) -> None:
+        kernel = launch.kernel
+        origin = self._origin([launch] if epilogue is None else [launch, epilogue])
+        outputs = {}
+        for name, shape, dtype in kernel.outputs:
+            result = self._results.get((launch, name))
+            if result is None:  # Nobody reads it, but the kernel writes it.
+                result = Result(launch, name, shape, dtype)
+                self.storages[result] = Storage(result, self.placement.target)
+            value = result if epilogue is None else epilogue
+            outputs[name] = Output(result, value, self.storages[value])
+        count = len(kernel.inputs)
+        for name, start in zip(kernel.started, launch.sources[count:], strict=True):
+            if start.size != 0:
+                self._elementwise(start, outputs[name].storage, origin)
+        inputs = dict(zip(kernel.inputs, launch.sources, strict=False))
+        self.dispatches.append(Dispatch(kernel, self._render(kernel), inputs, outputs, origin))
+
+    def _elementwise(
+        self, x: Tensor, storage: Storage, origin: tuple[str, ...], opened: Tensor | None = None
+    ) -> None:
+        by_fours = dim.multiple_of(x.size, 4) and dtypes.on_device(x.dtype).itemsize == 4
+        items = x.size // 4 if by_fours else x.size
+        kernel = Kernel(
+            "elementwise.wgsl",
+            inputs=("x",),
+            outputs=(("y", (x.size,), x.dtype),),
+            workgroups=dim.ceil_div(items, LANES),
+            parameters=(("by_fours", by_fours), ("items", items)),
+        )
+        flat, line = views.Reshape([x.size], x.dtype, [x]), Tensor([x.size], x.dtype)
+        outputs = {"y": Output(line, line, storage)}
+        dispatch = Dispatch(kernel, self._render(kernel), {"x": flat}, outputs, origin, opened)
+        self.dispatches.append(dispatch)
+
+    def _origin(self, jobs: Iterable[Tensor]) -> tuple[str, ...]:
+        steps = [x for job in jobs for x in (*self._inlined[job], job) if not x.constant]
+        return tuple(dict.fromkeys(name for x in steps for name in x.origin))
+
+    def _render(self, kernel: Kernel) -> templates.Rendered:
+        if kernel not in self._rendered:
+            self._rendered[kernel] = templates.render(kernel)
+        return self._rendered[kernel]

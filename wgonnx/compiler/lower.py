@@ -1,0 +1,83 @@
+"""Turns primitives into launches for one device, and readies the rest of the graph for fusion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from wgonnx.tensor import Target, Tensor, concat, full, views
+from wgonnx.tensor.core import Rewriter
+from wgonnx.tensor.elementwise import Map
+from wgonnx.tensor.joins import Concat
+from wgonnx.tensor.launches import Call, Result
+
+MAX_JOINED = 4
+"""A longer Concat becomes a tree, which fusion can cut wherever it runs out of bindings."""
+
+
+def lower(outputs: Sequence[Tensor], target: Target) -> list[Tensor]:
+    return _Lowering(target).rewrite(outputs)
+
+
+class _Lowering:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.rewrite = Rewriter(self._rule)
+        self._age: dict[Tensor, int] = {}
+        """For kernel results and the elementwise work on them: how late that kernel runs."""
+
+    def _rule(self, x: Tensor) -> Tensor:
+        if any(size == 0 for size in x.shape):
+            return views.Strided(full([], 0, x.dtype), x.shape, [views.STILL] * x.rank, ())
+        match x:
+            case Call():
+                lowered = x.primitive.lower(self.target, *x.sources, **x.options)
+                return self.rewrite([lowered])[0]
+            case Result():
+                self._age.setdefault(x, len(self._age))
+            case Map():
+                return self._sunk(x)
+            case Concat():
+                return _as_tree([p for p in x.sources if p.shape[x.along] != 0], x.along)
+        return x
+
+    def _sunk(self, x: Map) -> Tensor:
+        """Do elementwise work in the layout of the kernel it follows, so that it can join it.
+
+        relu(transpose(conv)) becomes transpose(relu(conv)). The next convolution's own
+        transpose then cancels this one, which is how channels stay last between them.
+        """
+        chains = [_rearrangements(source) for source in x.sources]
+        base, steps = max(chains, key=lambda chain: self._age.get(chain[0], -1))
+        if base not in self._age:
+            return x
+        sources = list(x.sources)
+        for view in steps:
+            sources = [_undone(view, source) for source in sources]
+        result = x
+        if steps:
+            result = x.over(sources)
+        self._age[result] = self._age[base]
+        for view in reversed(steps):
+            result = view.rebuilt([result])
+        return result
+
+
+def _rearrangements(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """What lies under the reshapes and transposes of `x`, and those views, outermost first."""
+    steps = []
+    while isinstance(x, views.Reshape) or (isinstance(x, views.Strided) and x.order is not None):
+        steps.append(x)
+        x = x.source
+    return x, steps
+
+
+def _undone(view: Tensor, x: Tensor) -> Tensor:
+    if isinstance(view, views.Strided) and (order := view.order) is not None:
+        return x.permute(order.index(axis) for axis in range(len(order)))
+    return x.reshape(view.sources[0].shape)
+
+
+def _as_tree(parts: list[Tensor], axis: int) -> Tensor:
+    while len(parts) > MAX_JOINED:
+        parts = [concat(parts[n : n + MAX_JOINED], axis) for n in range(0, len(parts), MAX_JOINED)]
+    return concat(parts, axis)

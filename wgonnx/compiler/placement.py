@@ -1,0 +1,173 @@
+"""Decides which tensors get a buffer. All others are computed inside the shaders that read them.
+
+A tensor is stored when a kernel makes it, when computing it in place would repeat real work,
+when it can ride on the store of the kernel before it, or when a shader would run out of bindings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from wgonnx.errors import UnsupportedError
+from wgonnx.tensor import Target, Tensor, dim, views
+from wgonnx.tensor.core import postorder
+from wgonnx.tensor.elementwise import Checked, Map
+from wgonnx.tensor.joins import Concat, Pad, Pick
+from wgonnx.tensor.launches import Launch, Result
+from wgonnx.tensor.leaves import Constant, Input
+from wgonnx.wgsl.storage import Storage, is_arrangement
+
+CHEAP_STEPS = 12
+"""Work that reads no buffer is repeated rather than stored, up to this many steps."""
+MAX_STEPS = 160
+"""The most that one load may inline, which bounds both shader size and our own recursion."""
+
+
+class Placement:
+    """With `precompute`, stored constants count as weights, and what is under them is left out."""
+
+    def __init__(self, roots: Sequence[Tensor], target: Target, *, precompute: bool) -> None:
+        self.target = target
+        self.storages: dict[Tensor, Storage] = {}
+        self.demanded = set(roots)
+        """Tensors that must exist as they are, so that no epilogue may swallow them."""
+        self._roots, self._precompute = frozenset(roots), precompute
+        self._reads: dict[Tensor, frozenset[Storage | None]] = {}
+        """The buffers that computing a tensor touches. None is the one that records faults."""
+        self._steps: dict[Tensor, int] = {}
+        self._owner: dict[Tensor, Tensor | None] = {root: root for root in roots}
+        """The one dispatch that needs a tensor, or None if several do."""
+
+        self.order = postorder(roots)
+        self._avoid_repeated_work()
+        self.order = [x for x in self.order if x in self._owner]
+        self._end_epilogues()
+        for x in self.order:
+            self._fit(x)
+
+    def fits(self, reads: Iterable[Storage | None], writes: Iterable[Storage]) -> bool:
+        count = sum(1 if s is None else s.parts for s in {*reads, *writes})
+        return count <= self.target.max_bindings
+
+    def reads(self, sources: Iterable[Tensor]) -> frozenset[Storage | None]:
+        """The buffers that a shader binds in order to load these tensors."""
+        return frozenset().union(
+            *([self.storages[x]] if x in self.storages else self._reads[x] for x in sources)
+        )
+
+    def _store(self, x: Tensor) -> None:
+        if x not in self.storages:
+            weight = x.constant and x not in self._roots
+            weight = weight and (self._precompute or is_arrangement(x))
+            self.storages[x] = Storage(x, self.target, weight=weight)
+
+    def _is_weight(self, x: Tensor) -> bool:
+        return x in self.storages and self.storages[x].weight
+
+    def _avoid_repeated_work(self) -> None:
+        cheap = _cheap(self.order)
+        reread: set[Tensor] = set()
+        for x in reversed(self.order):
+            if x not in self._owner:
+                continue
+            owner = self._owner[x]
+            repeated = (owner is None or x in reread) and x not in cheap
+            if isinstance(x, Result | Input) or (isinstance(x, Constant) and not x.is_uniform):
+                self._store(x)
+            elif isinstance(x, views.Stored):
+                base = views.under(x, views.Stored, views.Reshape)
+                if base.sources and not dim.same(base.size, 0):
+                    self.demanded.add(base)
+            elif x in self.demanded or (repeated and isinstance(x, Map | Concat | Pick)):
+                self._store(x)
+            if self._is_weight(x):
+                continue
+            inline = x not in self.storages and not isinstance(x, Launch)
+            for source, again in zip(x.sources, _rereads(x), strict=True):
+                claimant = owner if inline else x
+                if self._owner.setdefault(source, claimant) is not claimant:
+                    self._owner[source] = None
+                if again or (inline and x in reread):
+                    reread.add(source)
+
+    def _end_epilogues(self) -> None:
+        """Store the end of elementwise work on a kernel's result: the kernel does it for free."""
+        following: set[Tensor] = set()
+        for x in self.order:
+            if self._is_weight(x):
+                continue
+            if isinstance(x, Result):
+                if self._owner[x] is not None and x not in self.demanded:
+                    following.add(x)
+            elif isinstance(x, Map):
+                if x not in self.storages and not following.isdisjoint(x.sources):
+                    following.add(x)
+            else:
+                for source in following.intersection(x.sources):
+                    self._store(source)
+
+    def _fit(self, x: Tensor) -> None:
+        """Store sources until one shader can compute `x`."""
+        if self._is_weight(x) or isinstance(x, Result):
+            self._reads[x], self._steps[x] = frozenset(), 0
+            return
+        own: list[Storage | None] = [None] * isinstance(x, Checked)
+        if isinstance(x, Launch):
+            shapes = [Tensor(shape, dtype) for _, shape, dtype in x.kernel.outputs]
+        else:
+            # Broadcasts are never stored whole, so they are only as large as what they read.
+            shapes = [Tensor([], x.dtype) if _is_virtual(x) and x not in self.storages else x]
+        writes = [Storage(shape, self.target) for shape in shapes]
+        while True:
+            self._measure(x, own)
+            small = isinstance(x, Launch) or self._steps[x] <= MAX_STEPS
+            if small and self.fits(self._reads[x], writes):
+                return
+            self._store_heaviest(x)
+
+    def _measure(self, x: Tensor, own: Iterable[Storage | None] = ()) -> None:
+        self._reads[x] = self.reads(x.sources).union(own)
+        self._steps[x] = 1 + sum(self._steps[s] for s in x.sources if s not in self.storages)
+
+    def _store_heaviest(self, x: Tensor) -> None:
+        inlined = [s for s in x.sources if s not in self.storages and s.sources]
+        if not inlined:
+            raise UnsupportedError(
+                f"{', '.join(x.origin)} needs more than the {self.target.max_bindings} buffers "
+                "that this device lets one shader use"
+            )
+        source = max(inlined, key=lambda s: (len(self._reads[s]), self._steps[s]))
+        chain = [source]
+        while _is_virtual(chain[-1]) and chain[-1].sources[0] not in self.storages:
+            chain.append(chain[-1].sources[0])
+        if not chain[-1].sources or _is_virtual(chain[-1]):
+            chain = [source]
+        self._store(chain.pop())
+        for view in reversed(chain):
+            self._measure(view)
+
+
+def _is_virtual(x: Tensor) -> bool:
+    return isinstance(x, views.Mapping | Pad)
+
+
+def _cheap(order: Sequence[Tensor]) -> dict[Tensor, int]:
+    steps: dict[Tensor, int] = {}
+    for x in order:
+        loads = isinstance(x, Input | Launch) or (isinstance(x, Constant) and not x.is_uniform)
+        if not loads and all(source in steps for source in x.sources):
+            count = isinstance(x, Map) + sum(steps[source] for source in x.sources)
+            if count <= CHEAP_STEPS:
+                steps[x] = count
+    return steps
+
+
+def _rereads(x: Tensor) -> list[bool]:
+    """For each source, whether `x` loads its elements more than once."""
+    if isinstance(x, Launch):
+        kernel = x.kernel
+        return [name in kernel.reread for name in kernel.inputs] + [False] * len(kernel.started)
+    again = [False] * len(x.sources)
+    if isinstance(x, views.Strided | Pick):
+        again[0] = dim.hint(x.size) > dim.hint(x.source.size)
+    return again

@@ -1,0 +1,147 @@
+"""Walks a graph and calls each node's op on lazy tensors. Shapes and types fall out of that.
+
+An op may answer with a graph in place of its results, as If does with the branch it takes. That
+graph is spliced in, so its work fuses with what surrounds it. The place that a trace has reached
+is a `Cursor`, from which a later trace can go on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from wgonnx.errors import MisfitError, ModelError, WgonnxError, require
+from wgonnx.model import MAX_ELEMENTS, MAX_RANK, Graph, Node, Weight
+from wgonnx.ops import registry
+from wgonnx.tensor import Tensor, Value, dim, dtypes
+from wgonnx.tensor.core import ORIGIN
+from wgonnx.tensor.leaves import Constant
+
+Cursor: TypeAlias = tuple[tuple[Graph, int], ...]
+"""The graphs that have been entered, outermost first, each with the node it has reached."""
+
+SHOWN_VALUES = 8
+
+
+class Weights:
+    """The initializers of every graph that has been entered, as tensors."""
+
+    def __init__(self) -> None:
+        self._stored: dict[str, Weight] = {}
+        self._tensors: dict[str, Tensor] = {}
+
+    def enter(self, graph: Graph) -> None:
+        self._stored.update(graph.weights)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            self._tensors[name] = Constant(self._stored[name])
+        return self._tensors[name]
+
+
+class Tracer:
+    def __init__(self, scope: MutableMapping[str, Value], weights: Weights) -> None:
+        self.scope, self.weights = scope, weights
+        self.frames: list[tuple[Graph, int]] = []
+
+    def __getitem__(self, name: str) -> Value:
+        if not name:
+            return None
+        return self.scope[name] if name in self.scope else self.weights[name]
+
+    @property
+    def node(self) -> Node:
+        graph, position = self.frames[-1]
+        return graph.nodes[position]
+
+    def run(self, cursor: Cursor) -> list[Value]:
+        """Trace from the cursor to the end, and return the outermost graph's outputs."""
+        self.frames = list(cursor)
+        for graph, _ in cursor:
+            self.weights.enter(graph)
+        while True:
+            graph, position = self.frames[-1]
+            results: list[Value] | Graph
+            if position < len(graph.nodes):
+                results = self.call(self.node)
+            else:
+                results = [self[info.name] for info in graph.outputs]
+                self.frames.pop()
+                if not self.frames:
+                    return results
+            if isinstance(results, Graph):
+                self.weights.enter(results)
+                self.frames.append((results, 0))
+            else:
+                self._define(self.node, results)
+                graph, position = self.frames.pop()
+                self.frames.append((graph, position + 1))
+
+    def call(self, node: Node) -> list[Value] | Graph:
+        with self.blaming(node):
+            return registry.call(node, [self[name] for name in node.inputs])
+
+    def live_names(self) -> list[str]:
+        """The values in scope that the present node, or any after it, may still need."""
+        needed = set(self.node.reads)
+        for graph, position in self.frames:
+            needed.update(name for node in graph.nodes[position + 1 :] for name in node.reads)
+            needed.update(info.name for info in graph.outputs)
+        return [name for name in self.scope if name in needed]
+
+    def _define(self, node: Node, results: list[Value]) -> None:
+        with self.blaming(node):
+            extra = any(node.outputs[len(results) :])
+            require(not extra, f"it lists {len(node.outputs)} outputs, but has {len(results)}")
+            for name, value in zip(node.outputs, results, strict=False):
+                if isinstance(value, Tensor):
+                    _check_limits(value)
+                if name:
+                    self.scope[name] = value
+
+    @contextmanager
+    def blaming(self, node: Node) -> Iterator[None]:
+        """Attribute new tensors, and any failure, to this node."""
+        token = ORIGIN.set((node.label,))
+        try:
+            yield
+        except WgonnxError as error:
+            raise self.explained(node, error) from error.__cause__
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # Ops check the likely faults. A model can be wrong in more ways than that.
+            fault = ModelError(f"its inputs or attributes are not valid ({error})")
+            raise self.explained(node, fault) from error
+        finally:
+            ORIGIN.reset(token)
+
+    def explained(self, node: Node, error: WgonnxError) -> WgonnxError:
+        """The error with its node and that node's inputs."""
+        names = registry.input_names(node)
+        rows = [
+            (role, repr(name), _described(self[name]))
+            for role, name in zip(names, node.inputs, strict=True)
+            if name
+        ]
+        widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
+        table = "".join(f"\n  {a:{widths[0]}}  {b:{widths[1]}}  {c}" for a, b, c in rows)
+        kind = ModelError if isinstance(error, MisfitError) else type(error)
+        return kind(f"{node}: {error}{table}")
+
+
+def _check_limits(x: Tensor) -> None:
+    require(x.rank <= MAX_RANK, f"its result has {x.rank} axes; the limit is {MAX_RANK}")
+    if dim.hint(x.size) > MAX_ELEMENTS:
+        shape = dim.show(map(dim.hint, x.shape))
+        raise MisfitError(
+            f"its result of shape {shape} is past the limit of {MAX_ELEMENTS:,} elements"
+        )
+
+
+def _described(value: Value) -> str:
+    if not isinstance(value, Tensor):
+        return "no value" if value is None else f"a sequence of {len(value)}"
+    text = f"{dtypes.name(value.dtype):7} {dim.show(value.shape)}"
+    if value.host is not None and value.host.size <= SHOWN_VALUES:
+        text += f" = {value.host.tolist()}"
+    return text

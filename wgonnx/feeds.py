@@ -1,0 +1,153 @@
+"""Checks a run's feeds against what the model declares, and converts those that lose nothing."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgonnx.errors import InputError
+from wgonnx.model import Graph, ValueInfo
+from wgonnx.runtime.values import Datum, Labels, OnHost
+from wgonnx.tensor import dim, dtypes
+from wgonnx.tensor.dtypes import DType
+
+
+class Intake:
+    """Turns feeds into the state from which a graph runs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._inputs = {info.name: info for info in graph.inputs}
+        read = {name for node in graph.nodes for name in node.reads}
+        read.update(info.name for info in graph.outputs)
+        self._used = [info for info in graph.inputs if info.name in read]
+        self._required = [
+            info.name
+            for info in self._used
+            if info.name not in graph.weights and not info.type.startswith("optional")
+        ]
+        self._defaults = graph.weights
+
+    def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Datum]:
+        if not isinstance(feeds, Mapping):
+            raise InputError(f"feeds must be a dict by input name, not a {type(feeds).__name__}")
+        self._check_names(feeds)
+        given = {name: _datum(self._inputs[name], value) for name, value in feeds.items()}
+        return {
+            info.name: given.get(info.name)
+            for info in self._used
+            if info.name in given or info.name not in self._defaults
+        }
+
+    def _check_names(self, feeds: Mapping[str, Any]) -> None:
+        faults = []
+        for name in feeds:
+            if name not in self._inputs:
+                close = difflib.get_close_matches(str(name), self._inputs, n=1)
+                faults.append(f"the model has no input {name!r}")
+                faults[-1] += f" (did you mean {close[0]!r}?)" if close else ""
+        if missing := [name for name in self._required if name not in feeds]:
+            faults.append(f"there is no feed for {', '.join(map(repr, missing))}")
+        if faults:
+            inputs = [info for info in self._inputs.values() if info.name not in self._defaults]
+            listing = "".join(f"\n  {info.name!r}  {info.type} {_shown(info)}" for info in inputs)
+            raise InputError(f"{', and '.join(faults)}. Its inputs are:{listing}")
+
+
+def _datum(info: ValueInfo, value: Any) -> Datum:
+    if value is None:
+        if not info.type.startswith("optional"):
+            raise InputError(f"{info.name!r} is None, but the model takes a {info.type}")
+        return None
+    if "map(" in info.type:
+        raise InputError(f"{info.name!r} is a {info.type}; wgonnx takes no maps as inputs")
+    if "seq(" in info.type:
+        if not isinstance(value, list | tuple):
+            raise InputError(f"{info.name!r} is a {info.type}, so it takes a list of arrays")
+        arrays = [_converted(info, item) for item in value]
+        return [OnHost(array, _labels(info, array.ndim)) for array in arrays]
+    array = _converted(info, value)
+    check_shape(info, array.shape)
+    return OnHost(array, _labels(info, array.ndim))
+
+
+def _converted(info: ValueInfo, value: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+        raise InputError(f"{info.name!r} cannot be read as an array: {error}") from None
+    wanted = info.dtype if info.dtype is not None else array.dtype
+    if wanted == dtypes.STRING:
+        return _strings(info, array)
+    if array.dtype == wanted:
+        return array
+    fault = f"{info.name!r} holds {dtypes.name(array.dtype)} values, but the model takes {wanted}"
+    if not _is_number(array.dtype):
+        raise InputError(fault.replace("string", "object"))
+    converted = dtypes.convert(array, wanted)
+    narrowed = array.dtype.kind == "f" and array.itemsize == 8 and wanted == dtypes.FLOAT32
+    if (changed := _changed(array, converted, narrowed=narrowed)).any():
+        raise InputError(f"{fault}, and converting would change {array[changed].flat[0]}")
+    return converted
+
+
+def _is_number(dtype: DType) -> bool:
+    return dtype == dtypes.BOOL or dtypes.is_float(dtype) or dtypes.is_integer(dtype)
+
+
+def _changed(array: NDArray[Any], converted: NDArray[Any], *, narrowed: bool) -> NDArray[np.bool_]:
+    if narrowed:  # Rounding is expected of float64; overflow is not.
+        return np.asarray(np.isinf(converted) & np.isfinite(array))
+    before, after = dtypes.convert(array, np.float64), dtypes.convert(converted, np.float64)
+    # The round trip sees the low bits of 64-bit integers, and float64 sees a wrapped sign.
+    kept = (dtypes.convert(converted, array.dtype) == array) & (before == after)
+    return np.asarray(~(kept | (np.isnan(before) & np.isnan(after))))
+
+
+def _strings(info: ValueInfo, array: NDArray[Any]) -> NDArray[Any]:
+    try:
+        items = [
+            item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()
+        ]
+    except UnicodeDecodeError as error:
+        raise InputError(f"{info.name!r} holds bytes that are not UTF-8: {error}") from None
+    if not all(isinstance(item, str) for item in items):
+        raise InputError(f"{info.name!r} holds {array.dtype} values, but the model takes strings")
+    return np.array(items, object).reshape(array.shape)
+
+
+def check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:
+    if _fits(info, shape):
+        return
+    message = f"{info.name!r} has shape {dim.show(shape)}, but the model takes {_shown(info)}."
+    if _fits(info, (1, *shape)):
+        message += "\n  The batch axis seems to be missing: try [None] on the array."
+    elif len(shape) == 4 and _fits(info, (shape[0], shape[3], shape[1], shape[2])):
+        message += "\n  The channels seem to come last: try .transpose(0, 3, 1, 2)."
+    elif len(shape) == 4 and _fits(info, (shape[0], shape[2], shape[3], shape[1])):
+        message += "\n  The channels seem to come first: try .transpose(0, 2, 3, 1)."
+    raise InputError(message)
+
+
+def _fits(info: ValueInfo, shape: tuple[int, ...]) -> bool:
+    if info.shape is None or info.shape == shape:
+        return True
+    return len(info.shape) == len(shape) and all(
+        size == wanted or not isinstance(wanted, int)
+        for size, wanted in zip(shape, info.shape, strict=True)
+    )
+
+
+def _labels(info: ValueInfo, rank: int) -> Labels:
+    declared = info.shape if info.shape is not None and len(info.shape) == rank else [None] * rank
+    return tuple(
+        None if isinstance(size, int) else size or f"{info.name}_{axis}"
+        for axis, size in enumerate(declared)
+    )
+
+
+def _shown(info: ValueInfo) -> str:
+    return "" if info.shape is None else dim.show("?" if s is None else s for s in info.shape)

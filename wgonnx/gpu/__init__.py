@@ -1,0 +1,1 @@
+"""The only user of wgpu: adapters, the device, its buffers, and the recording of commands."""

@@ -1,0 +1,74 @@
+"""What kernels need to know, and arrange, about where their inputs lie in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from wgonnx.tensor import Dim, Tensor, dim, dtypes, functions, views
+from wgonnx.tensor.core import postorder
+from wgonnx.tensor.division import ravel
+from wgonnx.tensor.elementwise import Map
+from wgonnx.tensor.joins import Pad
+from wgonnx.tensor.leaves import MAX_FOLDED, Constant
+
+_DEQUANTISING = (functions.add, functions.subtract, functions.multiply)
+
+
+def is_contiguous(x: Tensor) -> bool:
+    """Whether neighbours along the last axis are neighbours in the tensor that `x` is a view of."""
+    first: tuple[Dim, ...] = (0,) * x.rank
+    second = (*first[:-1], 1)
+    while isinstance(x, views.Mapping):
+        x, first, second = x.source, x.locate(first), x.locate(second)
+    return dim.hint(ravel(second, x.shape) - ravel(first, x.shape)) == 1
+
+
+def contiguous(x: Tensor) -> Tensor:
+    """`x`, copied if need be so that its last axis runs along memory."""
+    return x if is_contiguous(x) or dim.same(x.shape[-1], 1) else x.stored()
+
+
+def in_quads(x: Tensor, axis: int = -1) -> Tensor:
+    """`x` with zeros added to make an axis a multiple of four."""
+    return x.pad_to(axis, dim.ceil_div(x.shape[axis], 4) * 4)
+
+
+def packed(weights: Tensor, layout: Callable[[Tensor], Tensor]) -> Tensor:
+    """`layout(weights)`, stored that way once and for all.
+
+    Weights that are widened or dequantised on their way here stay narrow on the device: the
+    layout is applied to what they are made from, and the kernel's load does the rest.
+    """
+    steps = postorder([weights])
+    narrow = any(
+        isinstance(x, Constant) and x.size > MAX_FOLDED and dtypes.packed_bits(x.dtype)
+        for x in steps
+    )
+    if narrow and all(isinstance(x, Constant | views.View) or _dequantises(x) for x in steps):
+        return _packed_inside(weights, layout)
+    return layout(weights).stored()
+
+
+def _dequantises(x: Tensor) -> bool:
+    """These leave padding finite, so that it vanishes when multiplied by zero."""
+    return isinstance(x, Map) and (x.function in _DEQUANTISING or x.function.result is not None)
+
+
+def _packed_inside(x: Tensor, layout: Callable[[Tensor], Tensor]) -> Tensor:
+    base = views.under(x, views.Mapping, Pad)
+    if isinstance(base, Map) and base is not x:
+        return _packed_inside(x.sources[0], lambda source: layout(_seen_through(x, source)))
+    if isinstance(x, Map):
+        return x.over([_packed_inside(source, layout) for source in x.sources])
+    repeats = any(
+        isinstance(step, views.Strided) and step.size > step.source.size for step in postorder([x])
+    )
+    return layout(x) if repeats else layout(x).stored()
+
+
+def _seen_through(view: Tensor, source: Tensor) -> Tensor:
+    """The same view of another source, which may be of another type."""
+    if isinstance(view, Pad):
+        sizes = zip(view.before, source.shape, view.shape, strict=True)
+        return source.pad([(before, whole - before - size) for before, size, whole in sizes])
+    return source.stored() if isinstance(view, views.Stored) else view.rebuilt([source])

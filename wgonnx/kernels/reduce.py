@@ -1,0 +1,124 @@
+"""Reductions: sums, products and extremes over any axes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from wgonnx.errors import require
+from wgonnx.kernels.layout import is_contiguous
+from wgonnx.tensor import (
+    Code,
+    Function,
+    Out,
+    Primitive,
+    Target,
+    Tensor,
+    constant,
+    dim,
+    dtypes,
+    functions,
+    launch,
+)
+from wgonnx.tensor.dtypes import DType
+from wgonnx.tensor.leaves import as_tensor
+
+LANES = 64
+MAX_TRIPS = 2048
+"""Elements that one lane folds. It bounds rounding error, and old lavapipe's loop budget."""
+STAGE_WIDTH = 16 * LANES
+"""A longer row than a workgroup should take is first folded in pieces of this many elements."""
+BUSY_LANES = {"gpu": 16384, "cpu": 8}
+"""So many invocations keep a device busy."""
+
+
+def reduce(x: Tensor, function: Function, axes: Iterable[int], *, keep: bool = False) -> Tensor:
+    """Fold `x` over these axes with add, multiply, minimum or maximum."""
+    folded = tuple(sorted({x.axis(axis) for axis in axes}))
+    require(function.code(x.dtype), f"{function.name} is not defined for {x.dtype} tensors")
+    kept = [1 if axis in folded else size for axis, size in enumerate(x.shape)]
+    if all(dim.same(x.shape[axis], 1) for axis in folded):
+        y = x
+    elif x.host is not None and 0 < x.host.size <= LANES and not dtypes.is_float(x.dtype):
+        y = _on_host(x, function, folded)
+    else:
+        y = reduction(kept, x.dtype, x, function=function, axes=folded)
+    return y if keep else y.reshape(s for axis, s in enumerate(x.shape) if axis not in folded)
+
+
+def total(x: Tensor, axes: Iterable[int], *, keep: bool = False) -> Tensor:
+    return reduce(x, functions.add, axes, keep=keep)
+
+
+def mean(x: Tensor, axes: Iterable[int], *, keep: bool = False) -> Tensor:
+    folded = {x.axis(axis) for axis in axes}
+    count = dim.product(x.shape[axis] for axis in folded)
+    if not dtypes.is_float(x.dtype):
+        return total(x, folded, keep=keep) / count
+    # A count need not fit the narrow float types.
+    return functions.divide_by(as_tensor(count, dtypes.FLOAT32), total(x, folded, keep=keep))
+
+
+def _on_host(x: Tensor, function: Function, axes: tuple[int, ...]) -> Tensor:
+    """Shape arithmetic, such as the product of some sizes."""
+    for axis in axes:
+        first, *others = (x.slice(axis, position, 1) for position in range(x.shape[axis]))
+        x = functools.reduce(function, others, first)
+    return x
+
+
+@Primitive
+def reduction(target: Target, x: Tensor, *, function: Function, axes: tuple[int, ...]) -> Tensor:
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    width = dim.product(x.shape[axis] for axis in axes)
+    rows = x.permute([*others, *axes]).reshape([dim.product(x.shape[a] for a in others), width])
+    neutral = constant(_neutral(function, x.dtype), x.dtype)
+    few_rows = dim.hint(rows.shape[0]) * LANES < BUSY_LANES[target.family]
+    while width > (4 * STAGE_WIDTH if few_rows else MAX_TRIPS * LANES):
+        count, pieces = rows.shape[0], dim.ceil_div(width, STAGE_WIDTH)
+        staged = rows.pad_to(1, pieces * STAGE_WIDTH, neutral).reshape(
+            [count * pieces, STAGE_WIDTH]
+        )
+        rows, width = _fold_rows(target, staged, function, neutral).reshape([count, pieces]), pieces
+    y = _fold_rows(target, rows, function, neutral)
+    return y.reshape(1 if axis in axes else size for axis, size in enumerate(x.shape))
+
+
+def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -> Tensor:
+    rows, width = x.shape
+    team = target.choose("reduce", x.shape, teams(target, x))
+    return launch(
+        "reduce.wgsl",
+        workgroups=dim.ceil_div(rows, LANES // team),
+        lanes=LANES,
+        work=x.size,
+        x=x,
+        neutral=neutral,
+        y=Out([rows], x.dtype),
+        element=x.dtype,
+        combine=Code(function.code(x.dtype).format("a", "b")),
+        team=team,
+        rows=rows,
+        width=width,
+    )
+
+
+def teams(target: Target, x: Tensor) -> list[int]:
+    """How many lanes might share each row of a matrix; the likely best number comes first."""
+    rows, width = map(dim.hint, x.shape)
+    if x.shape[1] > MAX_TRIPS:
+        return [LANES]
+    # Neighbouring lanes of a GPU should read neighbouring elements.
+    along = target.family == "gpu" and is_contiguous(x)
+    crowded = rows >= BUSY_LANES[target.family] or not dim.is_fixed(x.shape[:1])
+    best = 1 if width <= 16 or (crowded and not along) else 8 if width <= 128 else LANES
+    return list(dict.fromkeys([best, 1, 8, LANES]))
+
+
+def _neutral(function: Function, dtype: DType) -> Any:
+    if function in (functions.add, functions.multiply):
+        return int(function is functions.multiply)
+    low, high = (-math.inf, math.inf) if dtypes.is_float(dtype) else dtypes.limits(dtype)
+    return low if function is functions.maximum else high

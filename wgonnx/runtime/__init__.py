@@ -1,0 +1,11 @@
+"""Runs graphs on a device: caches plans under their guards, and replays them.
+
+values       what passes between plans: arrays on the host, and buffers on the device
+machine      what a session owns on its device
+executable   a schedule with its pipelines, buffers and bind groups
+signature    what a plan may assume about its arguments
+capture      traces one plan, as far as it gets without data
+plan         one stretch of a graph, ready to replay
+program      chains plans together
+loop         drives a Loop
+"""

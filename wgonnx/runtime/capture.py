@@ -1,0 +1,213 @@
+"""Traces one plan. When an op asks for data that only the GPU has, the plan ends there.
+
+The next plan starts at the same node, with the answer among its arguments, so the op is called
+again and this time gets what it asked for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgonnx.compiler.guards import Guards
+from wgonnx.compiler.trace import Cursor, Tracer, Weights
+from wgonnx.errors import InputError, MisfitError, WgonnxError
+from wgonnx.model import Graph, Node
+from wgonnx.runtime.loop import Loop
+from wgonnx.runtime.machine import Machine
+from wgonnx.runtime.plan import Action, Pause, Plan, Runner
+from wgonnx.runtime.signature import Reading, Signature, content_of, outline
+from wgonnx.runtime.values import Datum, Fixed, Leaf, OnHost, map_leaves
+from wgonnx.tensor import Dim, Tensor, Value, dim, dtypes, sizes
+from wgonnx.tensor.core import Rewriter, postorder
+from wgonnx.tensor.launches import Call, Launch
+from wgonnx.tensor.leaves import MAX_SIZES, Input
+from wgonnx.tensor.queries import Blank, hosted_by
+
+ANSWER = "\0answer "
+"""Begins the names under which a node's answers wait in scope. No ONNX value is named so."""
+
+
+class _Paused(Exception):  # noqa: N818 (it is no error)
+    def __init__(self, answer: str, action: Action, arguments: list[Value]) -> None:
+        self.answer, self.action, self.arguments = answer, action, arguments
+
+
+class Capture(Tracer):
+    """`blame` is the error for shapes that do not fit: the feeds' fault, or the model's."""
+
+    def __init__(
+        self, machine: Machine, weights: Weights, signature: Signature, blame: type[WgonnxError]
+    ) -> None:
+        super().__init__({}, weights)
+        self._machine, self._signature, self._blame = machine, signature, blame
+        self._guards = Guards()
+        self._symbols = [self._guards.symbol(label, size) for label, size in signature.symbols]
+        self._readings: list[Reading] = []
+        self._read: dict[int, Tensor] = {}
+        self._asked = 0
+
+    def plan(self, cursor: Cursor, state: Mapping[str, Datum]) -> Plan:
+        with dim.consulting(self._guards), hosted_by(self):
+            numbers = iter(range(len(self._signature.leaves)))
+            for name, datum in state.items():
+                self.scope[name] = map_leaves(lambda leaf: self._admit(leaf, next(numbers)), datum)
+            alive: dict[str, Value] = {}
+            try:
+                results, pause = self.run(cursor), None
+            except _Paused as stop:
+                results, pause = stop.arguments, Pause(tuple(self.frames), stop.answer, stop.action)
+                names = self.live_names() + [n for n in self.scope if n.startswith(ANSWER)]
+                alive = {name: self.scope[name] for name in names}
+            plan = (self._machine, self._signature, self._guards, self._readings)
+            return Plan(*plan, results, alive, pause)
+
+    def _admit(self, leaf: Leaf, number: int) -> Tensor:
+        if isinstance(leaf, Fixed):
+            return leaf.tensor
+        shape = [
+            size if size >= 0 else self._symbols[~size] for size in self._signature.axes[number]
+        ]
+        x = Input(shape, leaf.dtype, number)
+        return self._symbolic(x) if isinstance(leaf, OnHost) and leaf.is_sizes else x
+
+    def call(self, node: Node) -> list[Value] | Graph:
+        self._asked = 0
+        results = super().call(node)
+        for number in range(self._asked):
+            self.scope.pop(f"{ANSWER}{number}", None)
+        return results
+
+    def explained(self, node: Node, error: WgonnxError) -> WgonnxError:
+        explained = super().explained(node, error)
+        if not isinstance(error, MisfitError):
+            return explained
+        values = ", ".join(f"{atom.text} = {size}" for atom, size in self._guards.symbols.items())
+        blame = InputError if self._readings else self._blame
+        return blame(f"{explained}\n  where {values}" if values else str(explained))
+
+    # What ops may ask: see wgonnx.tensor.queries.Host.
+
+    def integers(self, x: Tensor) -> list[Dim]:
+        answer = self._next_answer()
+        known = self._from_feeds(x)
+        if known is None:
+            (fetched,) = self._pause(answer, _download, [x])
+            known = self._symbolic(fetched)
+        assert known.host is not None
+        return list(known.host.ravel().tolist())
+
+    def array(self, x: Tensor) -> NDArray[Any]:
+        answer = self._next_answer()
+        if x.host is not None:
+            return np.array([int(size) for size in x.host.flat], x.dtype).reshape(x.host.shape)
+        if self._feed(x) is None:
+            (x,) = self._pause(answer, _download, [x])
+        feed = self._feed(x)
+        assert feed is not None
+        assert isinstance(x, Input)
+        for size in x.shape:
+            int(size)  # The content says nothing of the shape, so pin that too.
+        self._readings.append(Reading(x.number, content=content_of(feed)))
+        return feed.array.copy()
+
+    def count(self, x: Tensor, *keep: Tensor) -> tuple[Dim, list[Tensor]]:
+        fetched, *kept = self._pause(self._next_answer(), _download_first, [x, *keep])
+        known = self._symbolic(fetched).host
+        assert known is not None
+        # The kept tensors come back with new symbols for their sizes. The op knows the old ones.
+        return known.item(), [new.reshape(old.shape) for new, old in zip(kept, keep, strict=True)]
+
+    def apply(
+        self, function: Callable[..., Sequence[Any]], xs: Sequence[Tensor], blanks: Sequence[Blank]
+    ) -> list[Tensor]:
+        node = self.node
+
+        def action(runner: Runner, arguments: list[Datum], _: object) -> list[Datum]:
+            try:
+                arrays = function(*runner.machine.download(arguments))
+            except WgonnxError as error:
+                raise type(error)(f"{node}: {error}") from error.__cause__
+            return [
+                OnHost(np.asarray(array, dtype), _labels(node, shape))
+                for array, (dtype, shape) in zip(arrays, blanks, strict=True)
+            ]
+
+        return self._pause(self._next_answer(), action, list(xs))
+
+    def loop(
+        self,
+        body: Graph,
+        trips: Tensor | None,
+        going: Tensor | None,
+        carried: Sequence[Value],
+        scope: Mapping[str, Value] | None = None,
+    ) -> list[Value]:
+        scope = scope or {}
+        limits = [x if x is None else self._from_feeds(x, x) for x in (trips, going)]
+        action = Loop(self._machine, self.node, body, list(scope))
+        return self._pause(self._next_answer(), action, [*limits, list(carried), *scope.values()])
+
+    def _next_answer(self) -> str:
+        self._asked += 1
+        return f"{ANSWER}{self._asked - 1}"
+
+    def _pause(self, answer: str, action: Action, arguments: list[Value]) -> list[Any]:
+        results = self.scope.get(answer)
+        if not isinstance(results, list):
+            raise _Paused(answer, action, arguments)
+        return results
+
+    def _feed(self, x: Tensor) -> OnHost | None:
+        leaf = self._signature.leaves[x.number] if isinstance(x, Input) else None
+        return leaf if isinstance(leaf, OnHost) else None
+
+    def _symbolic(self, x: Tensor) -> Tensor:
+        """An argument that is on the host, with a symbol for each of its elements."""
+        feed = self._feed(x)
+        if feed is None:
+            return x
+        assert isinstance(x, Input)
+        if x.number not in self._read:
+            values = feed.array.ravel().tolist()
+            self._readings.append(Reading(x.number, list(map(outline, values))))
+            elements = [
+                value
+                if abs(value) < 2
+                else self._guards.symbol("n", abs(value)) * (value // abs(value))
+                for value in values
+            ]
+            shape = [int(size) for size in x.shape]
+            self._read[x.number] = sizes(np.array(elements, object).reshape(shape), x.dtype)
+        return self._read[x.number]
+
+    def _from_feeds(self, x: Tensor, otherwise: Tensor | None = None) -> Tensor | None:
+        """`x` as the host can work it out from small integer feeds, which saves a wait."""
+        if x.host is not None or self._feed(x) is not None:
+            return self._symbolic(x)
+        steps = postorder([x])
+        for step in steps:
+            small = dim.hint(step.size) <= MAX_SIZES and not dtypes.is_float(step.dtype)
+            remote = isinstance(step, Input) and self._feed(step) is None
+            if not small or remote or isinstance(step, Launch | Call):
+                return otherwise
+        (known,) = Rewriter(self._symbolic)([x])
+        return otherwise if known.host is None else known
+
+
+def _labels(node: Node, shape: Sequence[Dim | None]) -> tuple[str | None, ...]:
+    return tuple(
+        None if isinstance(size, int) else f"{node.op}_{axis}" if size is None else str(size)
+        for axis, size in enumerate(shape)
+    )
+
+
+def _download(runner: Runner, arguments: list[Datum], _: object) -> list[Datum]:
+    return [OnHost(a, (None,) * a.ndim) for a in runner.machine.download(arguments)]
+
+
+def _download_first(runner: Runner, arguments: list[Datum], alive: object) -> list[Datum]:
+    return [*_download(runner, arguments[:1], alive), *arguments[1:]]

@@ -1,0 +1,60 @@
+"""Runs a graph as a chain of plans, tracing a new one wherever no cached plan holds."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
+
+from wgonnx.compiler.trace import Cursor, Weights
+from wgonnx.errors import WgonnxError
+from wgonnx.model import Graph
+from wgonnx.runtime.capture import Capture
+from wgonnx.runtime.machine import Machine
+from wgonnx.runtime.plan import Plan
+from wgonnx.runtime.signature import Signature
+from wgonnx.runtime.values import Datum
+
+CACHED_SIGNATURES = 256
+PLANS_PER_SIGNATURE = 12
+
+
+class Program:
+    """`blame` is the error to raise when shapes do not fit."""
+
+    def __init__(self, machine: Machine, blame: type[WgonnxError]) -> None:
+        self.machine, self._blame = machine, blame
+        self._weights = Weights()
+        self._plans: OrderedDict[Hashable, list[Plan]] = OrderedDict()
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [plan for plans in self._plans.values() for plan in plans]
+
+    def run(self, graph: Graph, state: Mapping[str, Datum]) -> list[Datum]:
+        """Record the graph's work. `state` has its inputs, and what it reads from outside."""
+        cursor: Cursor = ((graph, 0),)
+        while True:
+            signature = Signature(state)
+            plan, symbols = self._plan(cursor, state, signature)
+            results, alive = plan.run(symbols, signature.leaves)
+            if plan.pause is None:
+                return results
+            alive[plan.pause.answer] = plan.pause.action(self, results, alive)
+            cursor, state = plan.pause.cursor, alive
+
+    def _plan(
+        self, cursor: Cursor, state: Mapping[str, Datum], signature: Signature
+    ) -> tuple[Plan, tuple[int, ...]]:
+        key = cursor, signature.key
+        plans = self._plans.setdefault(key, [])
+        self._plans.move_to_end(key)
+        if len(self._plans) > CACHED_SIGNATURES:
+            self._plans.popitem(last=False)
+        for plan in plans:
+            if (symbols := plan.bind(signature)) is not None:
+                return plan, symbols
+        plan = Capture(self.machine, self._weights, signature, self._blame).plan(cursor, state)
+        plans[:] = [plan, *plans[: PLANS_PER_SIGNATURE - 1]]
+        symbols = plan.bind(signature)
+        assert symbols is not None
+        return plan, symbols

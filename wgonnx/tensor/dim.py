@@ -1,0 +1,323 @@
+"""Symbolic integers: the sizes of tensors, and the indices that shaders compute.
+
+A `Dim` is a plain `int` or an `Expr`, a polynomial over atoms such as `seq` or `(h + 1) // 2`.
+Expressions are interned, so equal polynomials are one object and `same` is an identity test.
+
+An `Expr` behaves like the integer it stands for. A comparison that its bounds do not settle is
+put to the current `Oracle`, which looks at the present value and leaves a guard:
+
+    if seq > 512: ...    # False today; the plan now holds only while seq <= 512
+    int(seq)             # 128; the plan now holds for that one length, so avoid this
+    same(seq, 1)         # False; asks only what is always true, and leaves no guard
+    hint(seq)            # 128; leaves no guard, so only speed may depend on it
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache, reduce
+from numbers import Integral
+from threading import Lock
+from typing import Any, Literal, Protocol, TypeAlias
+from weakref import WeakValueDictionary
+
+Dim: TypeAlias = "int | Expr"
+Shape: TypeAlias = "tuple[Dim, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+Relation = Literal["==", ">="]
+
+# Layers repeat, and so does their arithmetic: most of it is answered from these caches.
+remember = lru_cache(maxsize=1 << 14)
+
+
+class Oracle(Protocol):
+    """Answers what the bounds of an expression leave open."""
+
+    has_values: bool
+
+    def holds(self, expr: Expr, relation: Relation) -> bool:
+        """Whether `expr == 0`, or `expr >= 0`."""
+
+    def pin(self, expr: Expr) -> int:
+        """The value, on which the result may depend."""
+
+    def hint(self, expr: Expr) -> int:
+        """A typical value."""
+
+
+_oracle: ContextVar[Oracle] = ContextVar("oracle")
+
+
+@contextmanager
+def consulting(oracle: Oracle) -> Iterator[None]:
+    token = _oracle.set(oracle)
+    try:
+        yield
+    finally:
+        _oracle.reset(token)
+
+
+class Atom:
+    """A factor that the algebra does not look into: a symbol, an index, //, %, min or max."""
+
+    __slots__ = ("__weakref__", "args", "high", "indexed", "kind", "low", "text")
+
+    def __init__(self, kind: str, args: Shape, text: str, low: float, high: float) -> None:
+        self.kind, self.args, self.text, self.low, self.high = kind, args, text, low, high
+        self.indexed: bool = kind == "index" or any(map(is_indexed, args))
+
+
+class Expr:
+    """A sum of products of atoms, highest degree first."""
+
+    __slots__ = ("__weakref__", "high", "indexed", "low", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.indexed = any(atom.indexed for monomial, _ in terms for atom in monomial)
+        self.low: float = 0
+        self.high: float = 0
+        for monomial, coefficient in terms:
+            span: tuple[float, float] = (coefficient, coefficient)
+            for atom in monomial:
+                ends = [a * b if a and b else 0 for a in span for b in (atom.low, atom.high)]
+                span = min(ends), max(ends)
+            self.low += span[0]
+            self.high += span[1]
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this expression is, if it is nothing more."""
+        (monomial, coefficient), *others = self.terms
+        return monomial[0] if not others and coefficient == 1 and len(monomial) == 1 else None
+
+    def __add__(self, other: Dim) -> Dim:
+        return _add(self, other, 1) if is_dim(other) else NotImplemented
+
+    def __sub__(self, other: Dim) -> Dim:
+        return _add(self, other, -1) if is_dim(other) else NotImplemented
+
+    def __rsub__(self, other: int) -> Dim:
+        return _add(other, self, -1) if is_dim(other) else NotImplemented
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _multiply(self, other) if is_dim(other) else NotImplemented
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return _multiply(self, -1)
+
+    def __abs__(self) -> Dim:
+        return maximum(self, -self)
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return division.divide(self, other)[0] if is_dim(other) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return division.divide(other, self)[0] if is_dim(other) else NotImplemented
+
+    def __mod__(self, other: Dim) -> Dim:
+        return division.divide(self, other)[1] if is_dim(other) else NotImplemented
+
+    def __rmod__(self, other: int) -> Dim:
+        return division.divide(other, self)[1] if is_dim(other) else NotImplemented
+
+    def __eq__(self, other: Any) -> bool:
+        return self is other or (is_dim(other) and _is_zero(self - other))
+
+    def __ge__(self, other: Dim) -> bool:
+        return _is_natural(self - other) if is_dim(other) else NotImplemented
+
+    def __le__(self, other: Dim) -> bool:
+        return _is_natural(other - self) if is_dim(other) else NotImplemented
+
+    def __gt__(self, other: Dim) -> bool:
+        return not self <= other if is_dim(other) else NotImplemented
+
+    def __lt__(self, other: Dim) -> bool:
+        return not self >= other if is_dim(other) else NotImplemented
+
+    def __bool__(self) -> bool:
+        return not _is_zero(self)
+
+    def __index__(self) -> int:
+        return _oracle.get().pin(self)
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in sorted(self.terms, key=lambda term: term[1] < 0):
+            alone = len(monomial) == 1 and coefficient == 1
+            factors = [
+                f"({atom.text})" if atom.kind in ("//", "%") and not alone else atom.text
+                for atom in monomial
+            ]
+            if abs(coefficient) != 1 or not factors:
+                factors.insert(0, str(abs(coefficient)))
+            text += (" - " if coefficient < 0 else " + ") + "*".join(factors)
+        return text[3:] if text.startswith(" + ") else "-" + text[3:]
+
+
+_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_interning = Lock()
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Dim:
+    kept = [term for term in terms.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return kept[0][1] if kept else 0
+    key = tuple(sorted(kept, key=lambda term: (-len(term[0]), [a.text for a in term[0]])))
+    with _interning:
+        if (expr := _interned.get(key)) is None:
+            expr = _interned[key] = Expr(key)
+    return expr  # type: ignore[no-any-return]
+
+
+def from_atom(kind: str, args: Shape, text: str, low: float, high: float) -> Dim:
+    key = (kind, args, text, low, high)
+    with _interning:
+        if (atom := _interned.get(key)) is None:
+            atom = _interned[key] = Atom(*key)
+    return from_terms({(atom,): 1})
+
+
+def symbol(name: str, low: float = 0) -> Expr:
+    """The size that goes by this name. It is never less than `low`."""
+    expr = from_atom("symbol", (), name, low, math.inf)
+    assert isinstance(expr, Expr)
+    return expr
+
+
+def index(name: str, size: Dim) -> Dim:
+    """A shader variable that runs from 0 to `size - 1`."""
+    return 0 if same(size, 1) else from_atom("index", (size,), name, 0, bounds(size)[1] - 1)
+
+
+def terms_of(value: Dim) -> Terms:
+    return value.terms if isinstance(value, Expr) else (((), int(value)),)
+
+
+def bounds(value: Dim) -> tuple[float, float]:
+    return (value.low, value.high) if isinstance(value, Expr) else (value, value)
+
+
+def is_dim(value: object) -> bool:
+    return isinstance(value, int | Expr | Integral)
+
+
+def is_indexed(value: Dim) -> bool:
+    return isinstance(value, Expr) and value.indexed
+
+
+def is_fixed(values: Iterable[Dim]) -> bool:
+    return not any(isinstance(value, Expr) for value in values)
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are written alike, and so are always equal."""
+    return a is b or not (isinstance(a, Expr) or isinstance(b, Expr) or a != b)
+
+
+def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def multiple_of(value: Dim, factor: int) -> bool:
+    """Whether `value` is always a multiple of `factor`."""
+    return all(coefficient % factor == 0 for _, coefficient in terms_of(value))
+
+
+def hint(value: Dim) -> int:
+    return _oracle.get().hint(value) if isinstance(value, Expr) else value
+
+
+def product(values: Iterable[Dim]) -> Dim:
+    total: Dim = reduce(operator.mul, values, 1)
+    return total
+
+
+def ceil_div(value: Dim, divisor: Dim) -> Dim:
+    return (value + divisor - 1) // divisor
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return _extreme("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return _extreme("max", a, b)
+
+
+def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
+    if always_natural(b - a) or always_natural(a - b) or _oracle.get().has_values:
+        ordered = always_natural(b - a) or (not always_natural(a - b) and a <= b)
+        return a if ordered == (kind == "min") else b
+    a, b = sorted((a, b), key=lambda value: (not isinstance(value, Expr), str(value)))
+    low, high = map(min if kind == "min" else max, bounds(a), bounds(b))
+    return from_atom(kind, (a, b), f"{kind}({a}, {b})", low, high)
+
+
+@remember
+def always_natural(value: Dim) -> bool:
+    """Whether `value >= 0` follows from the bounds of its atoms."""
+    low, high = bounds(value)
+    if low >= 0 or high < 0:
+        return low >= 0
+    # Intervals cannot see that a*b - b >= 0. Counting each atom from its lower bound can.
+    shifted: Dim = 0
+    for monomial, coefficient in terms_of(value):
+        if any(atom.low == -math.inf for atom in monomial):
+            return False
+        shifted += coefficient * product(as_dim(atom) + int(atom.low) for atom in monomial)
+    return all(coefficient >= 0 for _, coefficient in terms_of(shifted))
+
+
+def as_dim(atom: Atom) -> Dim:
+    return from_terms({(atom,): 1})
+
+
+def _is_natural(value: Dim) -> bool:
+    if not isinstance(value, Expr):
+        return value >= 0
+    if always_natural(value):
+        return True
+    return not always_natural(-value - 1) and _oracle.get().holds(value, ">=")
+
+
+def _is_zero(value: Dim) -> bool:
+    if not isinstance(value, Expr):
+        return value == 0
+    return value.low <= 0 <= value.high and _oracle.get().holds(value, "==")
+
+
+@remember
+def _add(a: Dim, b: Dim, sign: int) -> Dim:
+    terms = dict(terms_of(a))
+    for monomial, coefficient in terms_of(b):
+        terms[monomial] = terms.get(monomial, 0) + sign * coefficient
+    return from_terms(terms)
+
+
+@remember
+def _multiply(a: Dim, b: Dim) -> Dim:
+    terms: dict[Monomial, int] = {}
+    for left, left_coefficient in terms_of(a):
+        for right, right_coefficient in terms_of(b):
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
+            terms[monomial] = terms.get(monomial, 0) + left_coefficient * right_coefficient
+    return from_terms(terms)
+
+
+def show(shape: Iterable[object]) -> str:
+    """A shape as messages print it: [batch, 3, 224]."""
+    return f"[{', '.join(map(str, shape))}]"
+
+
+from wgonnx.tensor import division  # noqa: E402 (it builds on the above)

@@ -1,0 +1,126 @@
+"""Elementwise work: a `Function` of scalars, applied across tensors, makes a `Map`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wgonnx.errors import InputError, require
+from wgonnx.tensor import dtypes, joins, leaves, views
+from wgonnx.tensor.core import Operand, Tensor
+from wgonnx.tensor.dtypes import FLOAT32, STRING, DType
+
+
+@dataclass(frozen=True)
+class Function:
+    """One operation on scalars. Call it on tensors and numbers, which broadcast together.
+
+    The WGSL for each kind of operand is an expression in {0}, {1}... It may call any function
+    of shaders/lib. A kind with no expression is refused.
+    """
+
+    name: str
+    f32: str | None = None
+    i32: str | None = None
+    u32: str | None = None
+    i64: str | None = None
+    u64: str | None = None
+    bool: str | None = None
+    host: Callable[..., Any] | None = None
+    """Its twin on arrays, which folds small constants."""
+    sizes: Callable[..., Any] | None = None
+    """Its twin on `Dim`s, for shape arithmetic."""
+    result: DType | None = None
+    """The type of the result, if it is not that of the operands."""
+    free: int = 0
+    """How many leading operands have a type of their own, as the condition of `where` does."""
+
+    def __call__(self, *operands: Operand) -> Tensor:
+        typed = [x for x in operands[self.free :] if isinstance(x, Tensor)]
+        joins.require_same_type(typed)
+        dtype = typed[0].dtype if typed else FLOAT32
+        tensors = [leaves.as_tensor(x, dtype) for x in operands]
+        shape = views.broadcast_shapes(*(x.shape for x in tensors))
+        result = self.result or dtype
+        known = dtype == STRING or self.code(dtype)
+        require(known, f"{self.name} is not defined for {dtype} tensors")
+        if leaves.foldable(shape, tensors) and (folded := self._fold(tensors)) is not None:
+            return leaves.from_host(folded, result)
+        self.code(dtype)  # Strings that are not on the host are refused here.
+        return Map(self, [x.expand(shape) for x in tensors], result)
+
+    def code(self, dtype: DType) -> str | None:
+        code: str | None = getattr(self, dtypes.kind(dtype))
+        return code
+
+    def _fold(self, operands: Sequence[Tensor]) -> Any:
+        arrays: list[Any] = [x.host for x in operands]
+        if any(isinstance(x, leaves.Sizes) for x in operands):
+            if self.sizes is None:
+                return None
+            each: Any = np.frompyfunc(self.sizes, len(arrays), 1)
+            return np.asarray(each(*(array.astype(object) for array in arrays)), object)
+        if self.host is None:
+            return None
+        with np.errstate(all="ignore"):
+            return self.host(*map(_widened, arrays))
+
+
+def _widened(array: Any) -> Any:
+    """NumPy has little arithmetic for the narrow types that ml_dtypes adds."""
+    narrow = array.dtype.kind == "V" or (dtypes.is_float(array.dtype) and array.itemsize < 4)
+    return array.astype(dtypes.on_device(array.dtype)) if narrow else array
+
+
+class Map(Tensor):
+    """A function of the elements at the same coordinates in sources of one shape."""
+
+    def __init__(self, function: Function, sources: Sequence[Tensor], dtype: DType) -> None:
+        super().__init__(sources[0].shape, dtype, sources)
+        self.function = function
+
+    @property
+    def details(self) -> Hashable:
+        return self.function
+
+    def over(self, sources: Sequence[Tensor]) -> Tensor:
+        """The same function of sources of another shape."""
+        return Map(self.function, sources, self.dtype)
+
+    def rebuilt(self, sources: Sequence[Tensor]) -> Tensor:
+        known = leaves.foldable(self.shape, sources)
+        return self.function(*sources) if known else self.over(sources)
+
+
+_FIRST = Function("check", *["{0}"] * 6)
+
+
+class Checked(Map):
+    """Its first source. Computing it where the second is false makes the run fail."""
+
+    def __init__(self, sources: Sequence[Tensor], fault: str) -> None:
+        super().__init__(_FIRST, sources, sources[0].dtype)
+        self.fault = fault
+        self.constant = False  # It must fail in every run, not just the first.
+
+    @property
+    def details(self) -> Hashable:
+        return self.fault
+
+    def over(self, sources: Sequence[Tensor]) -> Tensor:
+        return Checked(sources, self.fault)
+
+    def rebuilt(self, sources: Sequence[Tensor]) -> Tensor:
+        return checked(sources[0], sources[1], self.fault)
+
+
+def checked(x: Tensor, valid: Tensor, fault: str) -> Tensor:
+    """`x`, with an InputError wherever `valid` is false. It costs no extra wait for the GPU."""
+    if valid.host is None:
+        return Checked([x, valid.expand(x.shape)], fault)
+    if not valid.host.all():
+        raise InputError(fault)
+    return x

@@ -1,0 +1,123 @@
+"""The scalar functions behind a tensor's operators, and the others that shape arithmetic needs."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from wgonnx.tensor import dim
+from wgonnx.tensor.core import Operand, Tensor
+from wgonnx.tensor.dim import Dim
+from wgonnx.tensor.dtypes import BOOL
+from wgonnx.tensor.elementwise import Function
+
+
+def _numeric(name: str, code: str, signed: str, unsigned: str = "", **more: Any) -> Function:
+    """A function with one expression for all 32-bit types, and helpers for the 64-bit ones."""
+    kinds = {"f32": code, "i32": code, "u32": code, "i64": signed, "u64": unsigned or signed}
+    return Function(name, **{**kinds, **more})
+
+
+def _twins(function: Any) -> dict[str, Any]:
+    return {"host": function, "sizes": function}
+
+
+def _host_divide(a: Any, b: Any) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    return (a - np.fmod(a, b)) // b
+
+
+def _sizes_divide(a: Dim, b: Dim) -> Dim:
+    if b == 0:
+        return 0
+    return abs(a) // abs(b) * (1 if (a >= 0) == (b > 0) else -1)
+
+
+add = _numeric("add", "{0} + {1}", "add_64({0}, {1})", **_twins(operator.add))
+subtract = _numeric("subtract", "{0} - {1}", "subtract_64({0}, {1})", **_twins(operator.sub))
+multiply = _numeric("multiply", "{0} * {1}", "multiply_64({0}, {1})", **_twins(operator.mul))
+negate = _numeric("negate", "-{0}", "negate_64({0})", u32="0u - {0}", **_twins(operator.neg))
+absolute = _numeric("abs", "abs({0})", "abs_i64({0})", "{0}", **_twins(abs))
+divide = _numeric(
+    "divide",
+    "{0} / {1}",
+    "divide_i64({0}, {1})",
+    "divide_u64({0}, {1})",
+    host=_host_divide,
+    sizes=_sizes_divide,
+)
+minimum = _numeric(
+    "min",
+    "min({0}, {1})",
+    "min_i64({0}, {1})",
+    "min_u64({0}, {1})",
+    f32="min_f32({0}, {1})",
+    bool="{0} & {1}",
+    host=np.minimum,
+    sizes=dim.minimum,
+)
+maximum = _numeric(
+    "max",
+    "max({0}, {1})",
+    "max_i64({0}, {1})",
+    "max_u64({0}, {1})",
+    f32="max_f32({0}, {1})",
+    bool="{0} | {1}",
+    host=np.maximum,
+    sizes=dim.maximum,
+)
+
+equal = _numeric(
+    "equal",
+    "u32({0} == {1})",
+    "u32(all({0} == {1}))",
+    bool="u32({0} == {1})",
+    result=BOOL,
+    **_twins(operator.eq),
+)
+less = _numeric(
+    "less",
+    "u32({0} < {1})",
+    "u32(less_i64({0}, {1}))",
+    "u32(less_u64({0}, {1}))",
+    result=BOOL,
+    **_twins(operator.lt),
+)
+less_equal = _numeric(
+    "less_equal",
+    "u32({0} <= {1})",
+    "u32(!less_i64({1}, {0}))",
+    "u32(!less_u64({1}, {0}))",
+    result=BOOL,
+    **_twins(operator.le),
+)
+
+bit_and = Function("and", None, *["{0} & {1}"] * 5, host=operator.and_)
+bit_or = Function("or", None, *["{0} | {1}"] * 5, host=operator.or_)
+bit_xor = Function("xor", None, *["{0} ^ {1}"] * 5, host=operator.xor)
+invert = Function("not", None, *["~{0}"] * 4, bool="1u - {0}", host=operator.invert)
+
+where = Function(
+    "where",
+    *["select({2}, {1}, {0} != 0u)"] * 6,
+    host=np.where,
+    sizes=lambda condition, a, b: a if condition else b,
+    free=1,
+)
+
+divide_by = Function("divide", "{1} / {0}", host=lambda divisor, x: x / divisor, free=1)
+"""Takes the divisor first, as a float32 whatever the type of the other operand."""
+
+sqrt = Function("sqrt", "sqrt({0})", host=np.sqrt)
+floor = Function("floor", "floor({0})", host=np.floor)
+ceil = Function("ceil", "ceil({0})", host=np.ceil)
+round_even = Function("round", "round({0})", host=np.rint)
+exp = Function("exp", "exp_f32({0})", host=np.exp)
+log = Function("log", "log_f32({0})", host=np.log)
+
+
+def clamp(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return minimum(maximum(x, low), high)

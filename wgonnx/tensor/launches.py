@@ -1,0 +1,195 @@
+"""Work that needs a shader of its own.
+
+`launch` runs a template from shaders/. A `primitive` is a step such as a matrix product, which
+stays whole while patterns are matched and only then, knowing the device, picks its launches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from wgonnx.tensor import dim
+from wgonnx.tensor.core import Tensor
+from wgonnx.tensor.dim import Dim, Expr
+from wgonnx.tensor.dtypes import BOOL, DType
+
+LANES = 64
+"""Invocations in a workgroup unless a kernel says otherwise: a whole wave on every vendor."""
+
+
+class Code(str):
+    """WGSL of our own. Any other string can be compared in a template, but never printed."""
+
+    __slots__ = ()
+
+
+class Out:
+    """An output of a launch. With `start` it begins as a copy of that tensor."""
+
+    def __init__(self, shape: Iterable[Dim], dtype: DTypeLike, start: Tensor | None = None) -> None:
+        self.shape, self.dtype, self.start = tuple(shape), np.dtype(dtype), start
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Everything about a launch but its tensors."""
+
+    template: str
+    inputs: tuple[str, ...]
+    outputs: tuple[tuple[str, tuple[Dim, ...], DType], ...]
+    workgroups: Dim
+    lanes: int = LANES
+    parameters: tuple[tuple[str, Any], ...] = ()
+    started: tuple[str, ...] = ()
+    """The outputs whose first contents follow the inputs among the launch's sources."""
+    reread: tuple[str, ...] = ()
+    steps: Dim = 1
+    work: Dim = 0
+
+
+class Launch(Tensor):
+    """A kernel on its inputs. It has no elements itself: its outputs are `Result`s."""
+
+    def __init__(self, kernel: Kernel, sources: Sequence[Tensor]) -> None:
+        super().__init__((), BOOL, sources)
+        self.kernel = kernel
+        self.constant &= not _symbolic((kernel.workgroups, kernel.parameters, kernel.outputs))
+
+    @property
+    def details(self) -> Hashable:
+        return self.kernel
+
+
+class Result(Tensor):
+    """One output of a launch."""
+
+    def __init__(self, launch: Launch, name: str, shape: Iterable[Dim], dtype: DType) -> None:
+        super().__init__(shape, dtype, [launch])
+        self.name = name
+
+    @property
+    def launch(self) -> Launch:
+        (launch,) = self.sources
+        assert isinstance(launch, Launch)
+        return launch
+
+    @property
+    def details(self) -> Hashable:
+        return self.name
+
+
+def launch_all(
+    template: str,
+    *,
+    workgroups: Dim | None = None,
+    items: Dim | None = None,
+    lanes: int = LANES,
+    reread: Sequence[str] = (),
+    steps: Dim = 1,
+    work: Dim = 0,
+    **arguments: Any,
+) -> list[Tensor]:
+    """Run a template, and return a tensor for each `Out` among the arguments.
+
+    A tensor argument `x` gives the template `load_x(coordinates)`, and an `Out` named `y` gives
+    it `store_y(coordinates, value)`. Other arguments are template variables; they must be
+    hashable. docs/architecture.md lists all that a template can use.
+
+    workgroups: call `kernel(group, lane)` for this many workgroups of `lanes` invocations.
+    items: or call `kernel(item)` once for each number below this.
+    reread: inputs whose elements are loaded many times, so that they are computed beforehand.
+    steps: run it this many times in turn; `step_number()` counts them.
+    work: about how many multiply-adds a step takes, where that is far more than its outputs.
+    """
+    inputs = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
+    outputs = {name: x for name, x in arguments.items() if isinstance(x, Out)}
+    starts = {name: x.start.expand(x.shape) for name, x in outputs.items() if x.start is not None}
+    parameters = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in arguments.items()
+        if name not in inputs and name not in outputs
+    }
+    if workgroups is None:
+        assert items is not None, "a launch needs `workgroups` or `items`"
+        workgroups, parameters["items"] = dim.ceil_div(items, lanes), items
+    kernel = Kernel(
+        template,
+        inputs=tuple(inputs),
+        outputs=tuple((name, out.shape, out.dtype) for name, out in outputs.items()),
+        workgroups=workgroups,
+        lanes=lanes,
+        parameters=tuple(parameters.items()),
+        started=tuple(starts),
+        reread=tuple(reread),
+        steps=steps,
+        work=work,
+    )
+    call = Launch(kernel, [*inputs.values(), *starts.values()])
+    return [Result(call, *output) for output in kernel.outputs]
+
+
+def launch(template: str, **arguments: Any) -> Tensor:
+    """`launch_all` for a kernel with one output."""
+    (result,) = launch_all(template, **arguments)
+    return result
+
+
+@dataclass(frozen=True)
+class Target:
+    """What kernels may know of the device."""
+
+    family: str = "gpu"
+    """'gpu', or 'cpu' for a software adapter."""
+    features: frozenset[str] = frozenset()
+    max_bindings: int = 8
+    max_binding_bytes: int = 128 << 20
+    chooser: Callable[[str, tuple[int, ...], Sequence[Any]], Any] | None = field(
+        default=None, compare=False
+    )
+
+    def choose(self, kernel: str, sizes: Sequence[Dim], variants: Sequence[Any]) -> Any:
+        """One of several variants that all give the right result. The first is the default."""
+        if self.chooser is None:
+            return variants[0]
+        return self.chooser(kernel, tuple(map(dim.hint, sizes)), variants)
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """Decorates `lower(target, *tensors, **options)`, which returns the result as launches."""
+
+    lower: Callable[..., Tensor]
+
+    def __call__(
+        self, shape: Iterable[Dim], dtype: DType, *tensors: Tensor, **options: Hashable
+    ) -> Tensor:
+        return Call(self, shape, dtype, tensors, options)
+
+
+class Call(Tensor):
+    """The result of a primitive that is not lowered yet."""
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        shape: Iterable[Dim],
+        dtype: DType,
+        sources: Sequence[Tensor],
+        options: Mapping[str, Any],
+    ) -> None:
+        super().__init__(shape, dtype, sources)
+        self.primitive, self.options = primitive, options
+        self.constant &= not _symbolic(tuple(options.values()))
+
+    @property
+    def details(self) -> Hashable:
+        return self.primitive, tuple(self.options.items())
+
+
+def _symbolic(value: object) -> bool:
+    return isinstance(value, Expr) or (isinstance(value, tuple) and any(map(_symbolic, value)))

@@ -1,0 +1,135 @@
+"""What one shader binds, and the small functions through which it reaches its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from wgonnx.tensor import Dim, dtypes
+from wgonnx.tensor.dim import Expr
+from wgonnx.wgsl.storage import Storage
+
+FAULTS = "faults"
+
+
+@dataclass(eq=False)
+class Binding:
+    """One tensor's buffers. They are declared once it is known how the shader uses them."""
+
+    name: str
+    storage: Storage
+    writable: bool
+    verbs: dict[str, None] = field(default_factory=dict)
+
+    def call(self, verb: str, *arguments: str) -> str:
+        """`get` or `set` an element, `get4` or `set4` four aligned ones, or an atomic built-in."""
+        self.verbs[verb] = None
+        return f"{self.name}_{verb}({', '.join(arguments)})"
+
+    @property
+    def element(self) -> str:
+        return "u32" if self.storage.packed else dtypes.wgsl(self.storage.tensor.dtype)
+
+    @property
+    def word(self) -> str:
+        """What its atomics work on. For floats, that is their bits."""
+        return "i32" if self.element == "i32" else "u32"
+
+    @property
+    def is_atomic(self) -> bool:
+        return any(verb.startswith("atomic") for verb in self.verbs)
+
+    @property
+    def is_wide(self) -> bool:
+        # Writing one component may rewrite a whole vector, which other invocations share.
+        by_fours = "get4" in self.verbs or "set4" in self.verbs
+        return by_fours and "set" not in self.verbs and not self.is_atomic
+
+    def declarations(self) -> list[str]:
+        access = "read_write" if self.writable else "read"
+        cell = f"vec4<{self.element}>" if self.is_wide else self.element
+        cell = f"atomic<{self.word}>" if self.is_atomic else cell
+        parts = range(self.storage.parts)
+        return [f"var<storage, {access}> {self.name}_{part}: array<{cell}>;" for part in parts]
+
+    def functions(self) -> list[str]:
+        element, word, name = self.element, self.word, self.name
+        if not self.is_wide:
+            self.verbs.update({verb[:-1]: None for verb in ("get4", "set4") if verb in self.verbs})
+        four = [("4u * i" + f" + {k}u" * (k > 0), "xyzw"[k]) for k in range(4)]
+        quad = f"vec4<{element}>"
+        texts = []
+        for verb in self.verbs:
+            match verb:
+                case "get4" if self.is_wide:
+                    head, body = f") -> {quad}", self._on_cell("return {};")
+                case "get4":
+                    values = ", ".join(f"{name}_get({at})" for at, _ in four)
+                    head, body = f") -> {quad}", f"return {quad}({values});"
+                case "set4" if self.is_wide:
+                    head, body = f", value: {quad})", self._on_cell("{} = value;")
+                case "set4":
+                    head = f", value: {quad})"
+                    body = " ".join(f"{name}_set({at}, value.{part});" for at, part in four)
+                case "get" if self.is_wide:
+                    head, body = f") -> {element}", self._on_cell("return {}[i & 3u];", "i >> 2u")
+                case "get":
+                    load = f"bitcast<{element}>(atomicLoad(&{{}}))" if self.is_atomic else "{}"
+                    head, body = f") -> {element}", self._on_cell(f"return {load};")
+                case "set":
+                    atomic = f"atomicStore(&{{}}, bitcast<{word}>(value));"
+                    head = f", value: {element})"
+                    body = self._on_cell(atomic if self.is_atomic else "{} = value;")
+                case "atomicCompareExchangeWeak":
+                    head = f", expected: {word}, value: {word}) -> bool"
+                    body = self._on_cell(f"return {verb}(&{{}}, expected, value).exchanged;")
+                case _:
+                    head = f", value: {word}) -> {word}"
+                    body = self._on_cell(f"return {verb}(&{{}}, value);")
+            texts.append(f"fn {name}_{verb}(i: u32{head} {{ {body} }}")
+        return texts
+
+    def _on_cell(self, statement: str, at: str = "i") -> str:
+        """A statement about the array cell `at`, in whichever part holds it."""
+        storage = self.storage
+        cells = storage.part_bytes // (max(4, storage.bits // 8) * (4 if self.is_wide else 1))
+        text = statement.format(f"{self.name}_0[{at}]")
+        for part in range(1, storage.parts):
+            cell = f"{self.name}_{part}[({at}) - {part * cells}u]"
+            text = (
+                f"if (({at}) >= {part * cells}u) {{ {statement.format(cell)} }} else {{ {text} }}"
+            )
+        return text
+
+
+class Bindings:
+    def __init__(self, sizes: Iterable[Expr]) -> None:
+        self.sizes: dict[Expr | str, int] = {size: number for number, size in enumerate(sizes)}
+        """The uniforms: sizes, and for each fault message the number that stands for it."""
+        self.buffers: dict[Storage, Binding] = {}
+
+    @property
+    def has_faults(self) -> bool:
+        return any(isinstance(size, str) for size in self.sizes)
+
+    def of(self, storage: Storage, *, writable: bool = False) -> Binding:
+        if storage not in self.buffers:
+            self.buffers[storage] = Binding(f"buffer{len(self.buffers)}", storage, writable)
+        return self.buffers[storage]
+
+    def word(self, value: Dim | str) -> str:
+        """A size modulo 2**32, as a literal if it is fixed."""
+        if isinstance(value, Expr | str):
+            return f"sizes.s{self.sizes.setdefault(value, len(self.sizes))}"
+        return f"{value % 2**32}u"
+
+    def text(self) -> str:
+        declarations = ["var<uniform> sizes: Sizes;"] * bool(self.sizes)
+        declarations += [line for b in self.buffers.values() for line in b.declarations()]
+        declarations += [f"var<storage, read_write> {FAULTS}: atomic<u32>;"] * self.has_faults
+        lines = [f"@group(0) @binding({n}) {text}" for n, text in enumerate(declarations)]
+        if self.sizes:
+            fields = ", ".join(f"s{number}: u32" for number in self.sizes.values())
+            lines.insert(0, f"struct Sizes {{ {fields} }}")
+        lines += [text for binding in self.buffers.values() for text in binding.functions()]
+        return "\n".join(lines)

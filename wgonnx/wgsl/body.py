@@ -1,0 +1,239 @@
+"""Writes the statements that compute elements of a lazy tensor. This is where fusion happens.
+
+Views turn into index arithmetic, elementwise work into expressions, and the recursion ends at
+tensors that lie in buffers. Several neighbouring elements are worked out side by side, so that
+they share their indices, their branches and, where addresses allow, one vec4 load.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+from wgonnx.tensor import Dim, Shape, Tensor, dim, dtypes, views
+from wgonnx.tensor.dim import Atom, Expr
+from wgonnx.tensor.division import by_index, ravel, within
+from wgonnx.tensor.elementwise import Checked, Map
+from wgonnx.tensor.joins import Concat, Pad, Pick
+from wgonnx.tensor.leaves import Constant, Iota, Sizes
+from wgonnx.wgsl.bindings import FAULTS, Bindings
+from wgonnx.wgsl.storage import Storage
+from wgonnx.wgsl.templates import literal
+
+Places: TypeAlias = tuple[Shape, ...]
+"""The coordinates of each element that is wanted."""
+Branch: TypeAlias = tuple[str, Callable[[], list[str]]]
+
+
+class Body:
+    """The inside of one function. `opened` is computed even though it has a buffer."""
+
+    def __init__(
+        self, bindings: Bindings, storages: Mapping[Tensor, Storage], opened: Tensor | None = None
+    ) -> None:
+        self.lines: list[str] = []
+        self._bindings, self._storages, self._opened = bindings, storages, opened
+        self._known: ChainMap[Hashable, Any] = ChainMap()
+        self._names = 0
+
+    def add(self, statement: str) -> None:
+        self.lines.append("    " * len(self._known.maps) + statement)
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.add(f"{head} {{")
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+        self.add("}")
+
+    def let(self, code: str) -> str:
+        if code.isidentifier():
+            return code
+        if (name := self._known.get(code)) is None:
+            name = self._known[code] = self._new_name()
+            self.add(f"let {name} = {code};")
+        return str(name)
+
+    def given(self, tensor: Tensor, places: Places, values: list[str]) -> None:
+        """Say that these elements are at hand already."""
+        self._known[tensor, places] = values
+
+    def index(self, value: Dim) -> str:
+        if not dim.is_indexed(value):
+            return self._bindings.word(value)
+        added, taken = [], []
+        for atoms, coefficient in by_index(value):
+            negative = isinstance(coefficient, int) and coefficient < 0
+            scale = -coefficient if negative else coefficient
+            factors = [self._atom(atom) for atom in atoms]
+            if not dim.same(scale, 1) or not factors:
+                factors.append(self._bindings.word(scale))
+            (taken if negative else added).append(" * ".join(factors))
+        return self.let(" - ".join([" + ".join(added) or "0u", *taken]))
+
+    def below(self, value: Dim, size: Dim) -> str:
+        """The condition `0 <= value < size`. A negative value wraps, so one test does."""
+        if within(value, size):
+            return "true"
+        if dim.is_fixed([value, size]):
+            return "false"
+        if dim.multiple_of(size, 4) and not dim.is_indexed(value % 4) and dim.is_indexed(value):
+            value, size = value // 4, size // 4  # The same condition for four neighbours.
+        return f"{self.index(value)} < {self._bindings.word(size)}"
+
+    def values(self, tensor: Tensor, places: Places) -> list[str]:
+        if (values := self._known.get((tensor, places))) is None:
+            values = self._known[tensor, places] = self._compute(tensor, places)
+        return list(values)
+
+    def read(self, storage: Storage, places: Places) -> list[str]:
+        binding, tensor = self._bindings.of(storage), storage.tensor
+        values = []
+        for address in (ravel(place, tensor.shape) for place in places):
+            if storage.packed:
+                count = 32 // storage.packed
+                word = self.let(binding.call("get", self.index(address // count)))
+                values.append(self.let(_unpack(word, self.index(address % count), tensor.dtype)))
+            elif len(places) > 1 and storage.bits == 32 and isinstance(address % 4, int):
+                quad = self.let(binding.call("get4", self.index(address // 4)))
+                values.append(f"{quad}.{'xyzw'[address % 4]}")
+            else:
+                values.append(self.let(binding.call("get", self.index(address))))
+        return values
+
+    def _compute(self, tensor: Tensor, places: Places) -> list[str]:
+        if tensor in self._storages and tensor is not self._opened:
+            return self.read(self._storages[tensor], places)
+        match tensor:
+            case views.Mapping():
+                return self.values(tensor.source, tuple(map(tensor.locate, places)))
+            case Map():
+                return self._map(tensor, places)
+            case Pad() | Concat():
+                return self._joined(tensor, places)
+            case Pick():
+                source, *axes = tensor.sources
+                found = map(partial(self._coordinates, places=places), axes, source.shape)
+                return self.values(source, tuple(zip(*found, strict=True)))
+            case Iota():
+                return [self.let(f"i32({self.let(self.index(place[0]))})") for place in places]
+            case Sizes():
+                return [self._size(tensor, place) for place in places]
+            case Constant():
+                assert tensor.host is not None
+                return [self.let(literal(tensor.host.flat[0], tensor.dtype))] * len(places)
+        raise AssertionError(f"{tensor} should have a buffer")
+
+    def _map(self, tensor: Map, places: Places) -> list[str]:
+        operands = [self.values(source, places) for source in tensor.sources]
+        if isinstance(tensor, Checked):
+            fault = self._bindings.word(f"node {tensor.origin[0]!r}: {tensor.fault}")
+            for valid in dict.fromkeys(operands[1]):
+                self.add(f"if ({valid} == 0u) {{ atomicMax(&{FAULTS}, {fault}); }}")
+            return operands[0]
+        code = tensor.function.code(tensor.sources[tensor.function.free].dtype)
+        assert code is not None
+        if dtypes.is_integer(tensor.dtype) and (bits := dtypes.bits(tensor.dtype)) < 32:
+            code = f"extractBits({code}, 0u, {bits}u)"  # Narrow integers wrap around.
+        return [self.let(code.format(*scalars)) for scalars in zip(*operands, strict=True)]
+
+    def _joined(self, tensor: Pad | Concat, places: Places) -> list[str]:
+        pieces = _pieces(tensor)
+        conditions = [
+            [self._inside(place, piece.shape, start, tensor.shape) for piece, start in pieces]
+            for place in places
+        ]
+        if any(mine != conditions[0] for mine in conditions):
+            return [self.values(tensor, (place,))[0] for place in places]
+        branches: list[Branch] = []
+        for condition, (piece, start) in zip(conditions[0], pieces, strict=True):
+            moved = tuple(tuple(c - s for c, s in zip(p, start, strict=True)) for p in places)
+            branches.append((condition, partial(self.values, piece, moved)))
+        if isinstance(tensor, Pad):
+            branches.append(("true", partial(self.values, tensor.sources[1], ((),) * len(places))))
+        return self._choose(branches, dtypes.wgsl(tensor.dtype), len(places))
+
+    def _inside(self, place: Shape, shape: Shape, start: Shape, whole: Shape) -> str:
+        tests = [
+            self.below(coordinate - offset, size)
+            for coordinate, size, offset, full in zip(place, shape, start, whole, strict=True)
+            if not dim.same(size, full)
+        ]
+        if "false" in tests:
+            return "false"
+        return " & ".join(f"({test})" for test in tests if test != "true") or "true"
+
+    def _choose(self, branches: Sequence[Branch], element: str, count: int) -> list[str]:
+        """The values of the first branch whose condition holds; the last needs none."""
+        branches = [branch for branch in branches[:-1] if branch[0] != "false"] + [branches[-1]]
+        certain = next((n for n, b in enumerate(branches) if b[0] == "true"), len(branches) - 1)
+        if certain == 0:
+            return branches[0][1]()
+        names = [self._new_name() for _ in range(count)]
+        self.add(" ".join(f"var {name} = {element}();" for name in names))
+        for number, (condition, compute) in enumerate(branches[: certain + 1]):
+            words = ["else"] * (number > 0) + [f"if ({condition})"] * (number < certain)
+            with self.block(" ".join(words)):
+                self.add(" ".join(f"{a} = {b};" for a, b in zip(names, compute(), strict=True)))
+        return names
+
+    def _coordinates(self, tensor: Tensor, size: Dim, places: Places) -> list[Dim]:
+        """A tensor's elements as indices below `size`: exact ones if it merely counts."""
+        base, located = tensor, places
+        while isinstance(base, views.Mapping):
+            base, located = base.source, tuple(map(base.locate, located))
+        if isinstance(base, Iota):
+            return [place[0] for place in located]
+        low_word = "{}.x" if dtypes.bits(tensor.dtype) == 64 else "u32({})"
+        last = self._bindings.word(size - 1)
+        clamped = (f"min({low_word.format(v)}, {last})" for v in self.values(tensor, places))
+        return [dim.index(self.let(code), size) for code in clamped]
+
+    def _size(self, tensor: Sizes, place: Shape) -> str:
+        word, element = self._bindings.word, dtypes.wgsl(tensor.dtype)
+        codes = [
+            f"vec2u({word(size)}, {word(size // 2**32)})"
+            if element == "vec2u"
+            else f"bitcast<{element}>({self.let(word(size))})"
+            for size in tensor.host.flat
+        ]
+        position = self.let(self.index(ravel(place, tensor.shape)))
+        value = self.let(codes[0])
+        for number, code in enumerate(codes[1:], 1):
+            value = self.let(f"select({value}, {code}, {position} == {number}u)")
+        return value
+
+    def _atom(self, atom: Atom) -> str:
+        if atom.kind == "index":
+            return atom.text
+        value, divisor = map(self.index, atom.args)
+        return self.let(f"{value} {'/' if atom.kind == '//' else '%'} {divisor}")
+
+    def _new_name(self) -> str:
+        self._names += 1
+        return f"t{self._names}"
+
+
+def _pieces(tensor: Pad | Concat) -> list[tuple[Tensor, Shape]]:
+    """The sources that show in a tensor, each with the coordinates at which it starts."""
+    if isinstance(tensor, Pad):
+        return [(tensor.source, tensor.before)]
+    pieces = []
+    start: list[int | Expr] = [0] * tensor.rank
+    for part in tensor.sources:
+        pieces.append((part, tuple(start)))
+        start[tensor.along] += part.shape[tensor.along]
+    return pieces
+
+
+def _unpack(word: str, place: str, dtype: dtypes.DType) -> str:
+    bits = dtypes.bits(dtype)
+    if dtype == dtypes.FLOAT16:
+        return f"unpack2x16float({word})[{place}]"
+    if dtype == dtypes.BFLOAT16:
+        return f"bitcast<f32>(({word} >> ({place} * 16u)) << 16u)"
+    return f"extractBits({dtypes.wgsl(dtype)}({word}), {place} * {bits}u, {bits}u)"

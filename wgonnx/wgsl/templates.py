@@ -1,0 +1,113 @@
+"""Renders the Jinja templates of shaders/.
+
+`{{ value }}` prints a Python value as WGSL: an int as `64u`, a float as an exact literal, and a
+symbolic size as a uniform. So one text serves both fixed and varying sizes.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from wgonnx.tensor import dtypes
+from wgonnx.tensor.dim import Expr
+from wgonnx.tensor.dtypes import DType
+from wgonnx.tensor.launches import Code, Kernel
+from wgonnx.wgsl.library import SHADERS, without_comments
+
+_ACCESSOR = re.compile(r"\b(load4?|store4?|atomic[A-Z][A-Za-z]+)_(\w+)\(")
+_SIZES = "sizes used"
+
+
+@dataclass(frozen=True)
+class Rendered:
+    text: str
+    sizes: tuple[Expr, ...]
+    """The text calls these `sizes.s0`, `sizes.s1`..."""
+    accessors: tuple[tuple[str, str], ...]
+    """The generated functions that it calls, such as ('load4', 'x')."""
+
+    def reads_back(self, output: str) -> bool:
+        return any(name == output and "store" not in verb for verb, name in self.accessors)
+
+
+class _Choice:
+    """A string that may have come from a model. It can be compared, but is never code."""
+
+    def __init__(self, value: str) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return self._value == other
+
+    def __hash__(self) -> int:
+        return hash(self._value)
+
+    def __str__(self) -> str:
+        raise TypeError("a template may print a string only if it is marked as Code")
+
+
+def render(kernel: Kernel) -> Rendered:
+    sizes: dict[Expr, int] = {}
+    variables = {name: _shielded(value) for name, value in kernel.parameters}
+    template = _environment().get_template(kernel.template)
+    text = without_comments(template.render({**variables, "lanes": kernel.lanes, _SIZES: sizes}))
+    names = {*kernel.inputs, *(name for name, _, _ in kernel.outputs)}
+    accessors = {(verb, name): None for verb, name in _ACCESSOR.findall(text) if name in names}
+    return Rendered(text.strip(), tuple(sizes), tuple(accessors))
+
+
+def literal(value: Any, dtype: DType) -> str:
+    """One element of this type."""
+    match dtypes.kind(dtype):
+        case "f32":
+            number = float(dtypes.convert(np.asarray(value), np.float32))
+            if math.isfinite(number) and (abs(number) >= 2**-126 or str(number) == "0.0"):
+                return f"{re.sub(r'[.]?0*p', 'p', number.hex())}f"
+            return f"from_bits({struct.unpack('I', struct.pack('f', number))[0]:#x}u)"
+        case "i32":
+            return f"i32({int(value)})"
+        case "u32" | "bool":
+            return f"{int(value)}u"
+        case _:
+            return f"vec2u({int(value) % 2**32}u, {int(value) % 2**64 >> 32}u)"
+
+
+def _shielded(value: Any) -> Any:
+    if isinstance(value, tuple) and type(value) is tuple:
+        return tuple(map(_shielded, value))
+    return _Choice(value) if isinstance(value, str) and not isinstance(value, Code) else value
+
+
+@jinja2.pass_context
+def _as_wgsl(context: jinja2.runtime.Context, value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Integral):
+        return f"{int(value) % 2**32}u"
+    if isinstance(value, float | np.floating):
+        return f"({literal(value, dtypes.FLOAT32)})"
+    if isinstance(value, Expr):
+        sizes = context[_SIZES]
+        return f"sizes.s{sizes.setdefault(value, len(sizes))}"
+    return dtypes.wgsl(value) if isinstance(value, np.dtype) else value
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(SHADERS),
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_wgsl,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
