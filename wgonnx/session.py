@@ -109,7 +109,7 @@ def _has_fixed_shape(info: ValueInfo) -> bool:
 
 
 def _warn_of_float64(graph: Graph) -> None:
-    typed = [*graph.inputs, *graph.outputs, *graph.weights.values()]
-    if any(value.dtype is not None and value.dtype == dtypes.FLOAT64 for value in typed):
+    types = [info.dtype for info in (*graph.inputs, *graph.outputs) if info.dtype is not None]
+    if dtypes.FLOAT64 in types + [weight.dtype for weight in graph.weights.values()]:
         message = "the model uses float64, which WebGPU lacks: wgonnx computes it as float32"
         warnings.warn(message, RuntimeWarning, stacklevel=3)

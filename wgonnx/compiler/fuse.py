@@ -20,7 +20,7 @@ from wgonnx.wgsl import templates
 from wgonnx.wgsl.shader import Dispatch, Output, Shader, generate
 from wgonnx.wgsl.storage import Storage
 
-_COPY = Function("copy", *["{0}"] * 6)
+_COPY = Function.of_all("copy", "{0}")
 
 
 @dataclass(frozen=True)

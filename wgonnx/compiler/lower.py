@@ -53,9 +53,7 @@ class _Lowering:
         sources = list(x.sources)
         for view in steps:
             sources = [_undone(view, source) for source in sources]
-        result = x
-        if steps:
-            result = x.over(sources)
+        result = x.over(sources) if steps else x
         self._age[result] = self._age[base]
         for view in reversed(steps):
             result = view.rebuilt([result])
@@ -64,7 +62,7 @@ class _Lowering:
 
 def _rearrangements(x: Tensor) -> tuple[Tensor, list[Tensor]]:
     """What lies under the reshapes and transposes of `x`, and those views, outermost first."""
-    steps = []
+    steps: list[Tensor] = []
     while isinstance(x, views.Reshape) or (isinstance(x, views.Strided) and x.order is not None):
         steps.append(x)
         x = x.source

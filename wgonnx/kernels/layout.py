@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from wgonnx.tensor import Dim, Tensor, dim, dtypes, functions, views
+from wgonnx.tensor import Tensor, dim, dtypes, functions, views
 from wgonnx.tensor.core import postorder
 from wgonnx.tensor.division import ravel
 from wgonnx.tensor.elementwise import Map
@@ -16,11 +16,9 @@ _DEQUANTISING = (functions.add, functions.subtract, functions.multiply)
 
 def is_contiguous(x: Tensor) -> bool:
     """Whether neighbours along the last axis are neighbours in the tensor that `x` is a view of."""
-    first: tuple[Dim, ...] = (0,) * x.rank
-    second = (*first[:-1], 1)
-    while isinstance(x, views.Mapping):
-        x, first, second = x.source, x.locate(first), x.locate(second)
-    return dim.hint(ravel(second, x.shape) - ravel(first, x.shape)) == 1
+    base, first = views.located(x, (0,) * x.rank)
+    _, second = views.located(x, (*[0] * (x.rank - 1), 1))
+    return dim.hint(ravel(second, base.shape) - ravel(first, base.shape)) == 1
 
 
 def contiguous(x: Tensor) -> Tensor:

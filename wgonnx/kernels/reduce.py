@@ -98,7 +98,7 @@ def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -
         neutral=neutral,
         y=Out([rows], x.dtype),
         element=x.dtype,
-        combine=Code(function.code(x.dtype).format("a", "b")),
+        combine=Code(str(function.code(x.dtype)).format("a", "b")),
         team=team,
         rows=rows,
         width=width,

@@ -55,7 +55,7 @@ class Loop:
             }
             verdict, *results = runner.run(body, state | around)
             carried = [
-                _following(old, new, info.name)
+                _following(old, map_leaves(_varying, new), info.name)
                 for old, new, info in zip(carried, results, body.inputs[2:], strict=False)
             ]
             for stack, row in zip(stacks, results[count:], strict=True):
@@ -85,7 +85,6 @@ def _varying(leaf: Any) -> Any:
 
 def _following(old: Datum, new: Datum, name: str) -> Datum:
     """The next trip's carried value. An axis that has changed once is symbolic from then on."""
-    new = map_leaves(_varying, new)
     if not isinstance(old, OnHost | OnDevice) or not isinstance(new, OnHost | OnDevice):
         return new
     if len(old.shape) != len(new.shape):

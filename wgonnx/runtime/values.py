@@ -64,7 +64,7 @@ class Fixed:
 
 
 Leaf: TypeAlias = OnHost | OnDevice | Fixed
-Datum: TypeAlias = "Leaf | list[Datum] | None"
+Datum: TypeAlias = Leaf | list["Datum"] | None
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -49,9 +49,10 @@ def _cast_to(dtype: DType) -> Function:
         return size
 
     sizes: Any = bool if dtype == BOOL else keep if dtypes.kind(dtype)[0] == "i" else None
+    kinds: dict[str, Any] = dict(zip(dtypes.KINDS, codes, strict=True))
     return Function(
         f"cast to {dtype}",
-        *codes,  # type: ignore[arg-type]
+        **kinds,
         host=lambda array: dtypes.convert(array, dtype),
         sizes=sizes if dtype == BOOL or dtypes.bits(dtype) >= 32 else None,
         result=dtype,

@@ -20,8 +20,6 @@ from wgonnx.tensor import dim, dtypes
 from wgonnx.tensor.dim import Dim, Shape
 from wgonnx.tensor.dtypes import DType
 
-Operand: TypeAlias = "Tensor | float | Dim"
-
 ORIGIN: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 """The ONNX nodes on whose behalf tensors are being made, for profiles and plans."""
 
@@ -207,6 +205,9 @@ class Tensor:
         return functions.invert(self)
 
 
+Operand: TypeAlias = Tensor | float | Dim
+
+
 def postorder(roots: Iterable[Tensor], skip: Container[Tensor] = ()) -> list[Tensor]:
     """The tensors under `roots`, each after its sources. Graphs are too deep for recursion."""
     order: list[Tensor] = []
@@ -223,7 +224,7 @@ def postorder(roots: Iterable[Tensor], skip: Container[Tensor] = ()) -> list[Ten
     return order
 
 
-def fingerprint(tensor: Tensor) -> Hashable:
+def fingerprint(tensor: Tensor) -> tuple[Any, ...]:
     """Equal for tensors that are computed alike, in whichever trace."""
     number: dict[Tensor, int] = {}
     steps = []
@@ -240,7 +241,7 @@ class Rewriter:
     def __init__(self, rule: Callable[[Tensor], Tensor]) -> None:
         self._rule = rule
         self._done: dict[Tensor, Tensor] = {}
-        self._alike: dict[Hashable, Tensor] = {}
+        self._alike: dict[tuple[Any, ...], Tensor] = {}
 
     def __call__(self, roots: Sequence[Tensor]) -> list[Tensor]:
         """A rule may call this on what it builds, to have that rewritten too."""

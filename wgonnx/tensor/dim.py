@@ -25,8 +25,6 @@ from threading import Lock
 from typing import Any, Literal, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
-Dim: TypeAlias = "int | Expr"
-Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Relation = Literal["==", ">="]
@@ -165,6 +163,9 @@ class Expr:
         return text[3:] if text.startswith(" + ") else "-" + text[3:]
 
 
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 _interning = Lock()
 
@@ -177,7 +178,7 @@ def from_terms(terms: Mapping[Monomial, int]) -> Dim:
     with _interning:
         if (expr := _interned.get(key)) is None:
             expr = _interned[key] = Expr(key)
-    return expr  # type: ignore[no-any-return]
+    return expr
 
 
 def from_atom(kind: str, args: Shape, text: str, low: float, high: float) -> Dim:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import ml_dtypes
 import numpy as np
@@ -19,6 +19,7 @@ from wgonnx.errors import ModelError, UnsupportedError
 
 DType: TypeAlias = np.dtype[Any]
 Kind = Literal["f32", "i32", "u32", "i64", "u64", "bool"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 BOOL, STRING = np.dtype(bool), np.dtype(object)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
@@ -26,8 +27,18 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INT8, INT32, INT64 = np.dtype("int8"), np.dtype("int32"), np.dtype("int64")
 UINT8, UINT32, UINT64 = np.dtype("uint8"), np.dtype("uint32"), np.dtype("uint64")
 
+_finfo: Any = ml_dtypes.finfo
+_iinfo: Any = ml_dtypes.iinfo
+
 _WGSL = {"bool": "u32", "i64": "vec2u", "u64": "vec2u"}
-_DEVICE = {"f32": FLOAT32, "i32": INT32, "u32": UINT32, "i64": INT64, "u64": UINT64, "bool": UINT32}
+_DEVICE: dict[Kind, DType] = {
+    "f32": FLOAT32,
+    "i32": INT32,
+    "u32": UINT32,
+    "i64": INT64,
+    "u64": UINT64,
+    "bool": UINT32,
+}
 
 
 def from_onnx(code: int) -> DType:
@@ -51,19 +62,19 @@ def is_integer(dtype: DType) -> bool:
 @cache
 def bits(dtype: DType) -> int:
     if is_float(dtype):
-        return int(ml_dtypes.finfo(dtype).bits)
-    return int(ml_dtypes.iinfo(dtype).bits) if is_integer(dtype) else 8 * dtype.itemsize
+        return int(_finfo(dtype).bits)
+    return int(_iinfo(dtype).bits) if is_integer(dtype) else 8 * dtype.itemsize
 
 
 @cache
 def limits(dtype: DType) -> tuple[float, float]:
     """The least and the greatest finite value that a shader can hold in this type."""
     if is_float(dtype):
-        floats = ml_dtypes.finfo(FLOAT32 if dtype == FLOAT64 else dtype)
+        floats = _finfo(FLOAT32 if dtype == FLOAT64 else dtype)
         return float(floats.min), float(floats.max)
     if dtype == BOOL:
         return 0, 1
-    integers = ml_dtypes.iinfo(dtype)
+    integers = _iinfo(dtype)
     return int(integers.min), int(integers.max)
 
 

@@ -38,6 +38,11 @@ class Function:
     free: int = 0
     """How many leading operands have a type of their own, as the condition of `where` does."""
 
+    @classmethod
+    def of_all(cls, name: str, code: str, **fields: Any) -> Function:
+        """A function with one expression for every kind that `fields` does not name."""
+        return cls(name, **{**dict.fromkeys(dtypes.KINDS, code), **fields})
+
     def __call__(self, *operands: Operand) -> Tensor:
         typed = [x for x in operands[self.free :] if isinstance(x, Tensor)]
         joins.require_same_type(typed)
@@ -95,7 +100,7 @@ class Map(Tensor):
         return self.function(*sources) if known else self.over(sources)
 
 
-_FIRST = Function("check", *["{0}"] * 6)
+_FIRST = Function.of_all("check", "{0}")
 
 
 class Checked(Map):

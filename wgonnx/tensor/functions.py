@@ -95,14 +95,14 @@ less_equal = _numeric(
     **_twins(operator.le),
 )
 
-bit_and = Function("and", None, *["{0} & {1}"] * 5, host=operator.and_)
-bit_or = Function("or", None, *["{0} | {1}"] * 5, host=operator.or_)
-bit_xor = Function("xor", None, *["{0} ^ {1}"] * 5, host=operator.xor)
-invert = Function("not", None, *["~{0}"] * 4, bool="1u - {0}", host=operator.invert)
+bit_and = Function.of_all("and", "{0} & {1}", f32=None, host=operator.and_)
+bit_or = Function.of_all("or", "{0} | {1}", f32=None, host=operator.or_)
+bit_xor = Function.of_all("xor", "{0} ^ {1}", f32=None, host=operator.xor)
+invert = Function.of_all("not", "~{0}", f32=None, bool="1u - {0}", host=operator.invert)
 
-where = Function(
+where = Function.of_all(
     "where",
-    *["select({2}, {1}, {0} != 0u)"] * 6,
+    "select({2}, {1}, {0} != 0u)",
     host=np.where,
     sizes=lambda condition, a, b: a if condition else b,
     free=1,

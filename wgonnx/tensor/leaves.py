@@ -46,7 +46,7 @@ class Constant(Tensor):
 class Sizes(Tensor):
     """Integers of which some are symbolic, such as the result of Shape."""
 
-    host: NDArray[np.object_]
+    host: NDArray[Any]
 
     def __init__(self, values: NDArray[np.object_], dtype: DType) -> None:
         super().__init__(values.shape, dtype)

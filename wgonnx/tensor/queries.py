@@ -21,10 +21,10 @@ from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dim import Dim
 from wgonnx.tensor.dtypes import DType
 
-Value: TypeAlias = "Tensor | list[Value] | None"
+Value: TypeAlias = Tensor | list["Value"] | None
 """What flows along an edge of the graph: a tensor, a sequence, or an empty optional."""
 
-Blank: TypeAlias = tuple[DType, tuple["Dim | None", ...]]
+Blank: TypeAlias = tuple[DType, tuple[Dim | None, ...]]
 """The type and shape of a result that is not known yet; None for a size that depends on data."""
 
 

@@ -120,7 +120,8 @@ class Strided(Mapping):
         # as_strided checks nothing, and these numbers come from a model.
         inside = (0 <= a <= b < size for (a, b), size in zip(spans, array.shape, strict=True))
         require(all(inside), f"reads outside a tensor of shape {show(array.shape)}")
-        corner = array[(*(slice(int(start), None) for start in self.starts), ...)]
+        onwards: Any = (*(slice(int(start), None) for start in self.starts), ...)
+        corner = array[onwards]
         strides = [array.strides[axis] * step if step else 0 for axis, step in self.walks]
         raw = corner if array.dtype == object else corner.view(f"V{array.itemsize}")
         return as_strided(raw, shape, strides, writeable=False).view(array.dtype)
@@ -250,3 +251,11 @@ def under(x: Tensor, *kinds: type[View]) -> Tensor:
     while isinstance(x, kinds):
         x = x.source
     return x
+
+
+def located(x: Tensor, coordinates: Shape) -> tuple[Tensor, Shape]:
+    """The tensor under the mappings of `x`, and where in it an element of `x` lies."""
+    while isinstance(x, Mapping):
+        coordinates = x.locate(coordinates)
+        x = x.source
+    return x, coordinates

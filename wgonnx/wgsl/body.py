@@ -65,7 +65,8 @@ class Body:
     def index(self, value: Dim) -> str:
         if not dim.is_indexed(value):
             return self._bindings.word(value)
-        added, taken = [], []
+        added: list[str] = []
+        taken: list[str] = []
         for atoms, coefficient in by_index(value):
             negative = isinstance(coefficient, int) and coefficient < 0
             scale = -coefficient if negative else coefficient
@@ -183,11 +184,8 @@ class Body:
 
     def _coordinates(self, tensor: Tensor, size: Dim, places: Places) -> list[Dim]:
         """A tensor's elements as indices below `size`: exact ones if it merely counts."""
-        base, located = tensor, places
-        while isinstance(base, views.Mapping):
-            base, located = base.source, tuple(map(base.locate, located))
-        if isinstance(base, Iota):
-            return [place[0] for place in located]
+        if isinstance(views.under(tensor, views.Mapping), Iota):
+            return [views.located(tensor, place)[1][0] for place in places]
         low_word = "{}.x" if dtypes.bits(tensor.dtype) == 64 else "u32({})"
         last = self._bindings.word(size - 1)
         clamped = (f"min({low_word.format(v)}, {last})" for v in self.values(tensor, places))
