@@ -41,7 +41,8 @@ class Function:
     @classmethod
     def of_all(cls, name: str, code: str, **fields: Any) -> Function:
         """A function with one expression for every kind that `fields` does not name."""
-        return cls(name, **{**dict.fromkeys(dtypes.KINDS, code), **fields})
+        codes: dict[str, Any] = dict.fromkeys(dtypes.KINDS, code)
+        return cls(name, **(codes | fields))
 
     def __call__(self, *operands: Operand) -> Tensor:
         typed = [x for x in operands[self.free :] if isinstance(x, Tensor)]
