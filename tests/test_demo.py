@@ -9,7 +9,7 @@ import pytest
 
 import wgonnx
 from wgonnx import demo
-from wgonnx.cli.demo import run_demo
+from wgonnx.cli import main
 
 
 def test_matches_onnx_runtime():
@@ -24,7 +24,7 @@ def test_matches_onnx_runtime():
 def test_report(monkeypatch, encoding):
     terminal = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
     monkeypatch.setattr(sys, "stdout", terminal)
-    run_demo()
+    assert main(["demo"]) == 0
     terminal.seek(0)
     report = terminal.read()
     assert f"Adapter: {wgonnx.Session(demo.MODEL).adapter}" in report
@@ -32,8 +32,8 @@ def test_report(monkeypatch, encoding):
     assert "ms for 10 digits" in report
 
 
-def test_wrong_predictions_are_an_error(monkeypatch):
+def test_wrong_predictions_are_an_error(monkeypatch, capsys):
     backwards = demo.sample_digits()[::-1]
     monkeypatch.setattr(demo, "sample_digits", lambda: backwards)
-    with pytest.raises(wgonnx.DeviceError, match="should be 0 to 9"):
-        run_demo()
+    assert main(["demo"]) == 1
+    assert "should be 0 to 9" in capsys.readouterr().err

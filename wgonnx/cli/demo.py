@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from argparse import Namespace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ ASCII_BLOCKS = " '.#"
 INK = 0.35
 
 
-def run_demo() -> None:
+def run(args: Namespace) -> int:
     """Print the adapter, each digit with its prediction, and the time."""
     images = demo.sample_digits()
     start = time.perf_counter()
@@ -48,6 +49,7 @@ def run_demo() -> None:
         raise wgonnx.DeviceError(
             f"The predictions should be 0 to 9: results on {session.adapter} cannot be trusted."
         )
+    return 0
 
 
 def draw(image: NDArray[np.float32], blocks: str) -> str:

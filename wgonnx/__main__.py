@@ -1,0 +1,7 @@
+"""`python -m wgonnx`."""
+
+import sys
+
+from wgonnx.cli import main
+
+sys.exit(main())

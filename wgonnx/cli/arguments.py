@@ -1,0 +1,151 @@
+"""The flags of every command. Where wonnx's `nnx` has the same one, it is spelled alike."""
+
+from __future__ import annotations
+
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+
+from wgonnx._version import __version__
+
+
+def parse(argv: Sequence[str]) -> Namespace:
+    parser = ArgumentParser(
+        prog="wgonnx",
+        description="Runs ONNX models on any GPU, through WebGPU.",
+        epilog="`wgonnx COMMAND --help` lists the options of a command.",
+    )
+    parser.add_argument("--version", action="version", version=f"wgonnx {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (summary, *groups) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{name}: {summary}")
+        if name in argv:
+            for add_arguments in groups:
+                add_arguments(command)
+    return parser.parse_args(argv)
+
+
+def _model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _feeds(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("feeds", "NAME= may be left out if the model has one input.")
+    for flags, value, meaning in (
+        (["--input"], "FILE", "a .npy, .npz, .pb or .json file; alone, it may hold several inputs"),
+        (["-r", "--raw"], "1,2,3", "the elements themselves, or nested lists as in JSON"),
+        (["-i", "--image"], "IMAGE", "a picture, which is resized and normalised"),
+        (["-t", "--text"], "TEXT", "the token ids of a text"),
+        (["-m", "--mask"], "TEXT", "the attention mask of a text"),
+    ):
+        group.add_argument(
+            *flags, metavar=f"NAME={value}", action="append", default=[], help=meaning
+        )
+    group.add_argument("--tokenizer", metavar="FILE", help="by default, tokenizer.json by MODEL")
+    for flag, meaning in (("--mean", "is subtracted from"), ("--std", "divides")):
+        meaning = f"what {meaning} pixels of 0 to 1; for colour, ImageNet's by default"
+        group.add_argument(flag, metavar="R,G,B", type=_numbers, help=meaning)
+
+
+def _sizes(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        metavar="NAME=N",
+        type=_size,
+        action="append",
+        default=[],
+        help="the size of a named dimension, for the inputs that are not fed",
+    )
+
+
+def _infer(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("results")
+    add = group.add_argument
+    add("--output-name", metavar="NAME", action="append", help="any value of the graph; repeatable")
+    add("-l", "--labels", metavar="FILE", help="class names, one a line or as JSON")
+    add("--top", metavar="N", type=_count, help="print the N best classes (10 with --labels)")
+    add("--probabilities", action="store_true", help="print each class's score as well")
+    add("--save", metavar="FILE.npz", help="write the results to a file")
+    group = parser.add_argument_group("checking")
+    add = group.add_argument
+    add("--compare", action="store_true", help="check against ONNX Runtime, or onnx.reference")
+    add(
+        "--tolerance",
+        metavar="T",
+        type=_positive,
+        help="the error that --compare allows, as a share of a tensor's largest value",
+    )
+
+
+def _bench(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--runs", metavar="N", type=_count, help="warm runs; by default, for some seconds")
+    add("--profile", action="store_true", help="print the GPU time of each kernel")
+    add("--trace", metavar="FILE", help="write a Chrome trace, as ui.perfetto.dev shows")
+
+
+def _graph(parser: ArgumentParser) -> None:
+    parser.add_argument("--plan", action="store_true", help="draw what will be dispatched")
+
+
+def _tune(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--budget", metavar="SECONDS", type=_positive, help="start no trial after this long")
+    add("--again", action="store_true", help="measure sizes that were tuned before, too")
+
+
+def _selftest(parser: ArgumentParser) -> None:
+    parser.add_argument("checks", metavar="CHECK", nargs="*", help="run only these")
+
+
+def _prepare(parser: ArgumentParser) -> None:
+    from wgonnx.cli import prepare
+
+    prepare.add_arguments(parser)
+
+
+_COMMANDS: dict[str, tuple[str, *tuple[Callable[[ArgumentParser], None], ...]]] = {
+    "demo": ("read ten handwritten digits, to see that the GPU works",),
+    "info": ("describe a model, and say whether wgonnx can run it", _model, _json),
+    "infer": ("run a model and print its results", _model, _feeds, _infer, _json),
+    "bench": ("time a model, and each of its kernels", _model, _feeds, _sizes, _bench, _json),
+    "graph": ("print a model or its plan for GraphViz", _model, _feeds, _sizes, _graph, _json),
+    "prepare": ("write a model in which every value has its type and shape", _prepare),
+    "tune": ("find this GPU's best kernels for a model", _model, _feeds, _sizes, _tune, _json),
+    "devices": ("list the GPU adapters, and show which is chosen", _json),
+    "selftest": ("check every kernel on this GPU", _selftest, _json),
+}
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        numbers = [float(word) for word in text.split(",")]
+    except ValueError:
+        numbers = [math.nan]
+    if not all(map(math.isfinite, numbers)):
+        raise ArgumentTypeError(f"{text!r} is not a number, or several with commas between them")
+    return numbers
+
+
+def _positive(text: str) -> float:
+    number, *more = _numbers(text)
+    if more or number <= 0:
+        raise ArgumentTypeError(f"{text!r} is not a number above 0")
+    return number
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.strip().isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a name and a size, such as batch_size=1")
+    return name, int(size)

@@ -1,0 +1,45 @@
+"""What commands print: tables for people, and JSON for programs."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from wgonnx import text
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> None:
+    """A table and a blank line, or nothing if there are no rows. See `wgonnx.text.table`."""
+    head, _, body = text.table(headers, rows, right).partition("\n")
+    if body:
+        Console().print(Text(head, style="bold"), soft_wrap=True)
+        print(body, end="\n\n")
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """One `name: value` a line, and a blank line. Empty values are left out."""
+    width = max(map(len, facts)) + 2
+    for name, value in facts.items():
+        if value != "":
+            print(f"{name + ':':{width}}{text.plain(value)}")
+    print()
+
+
+def print_json(report: object) -> None:
+    print(json.dumps(_standard(report), indent=2, allow_nan=False))
+
+
+def _standard(value: Any) -> Any:
+    """JSON has no NaN, infinity or complex numbers, so these become strings."""
+    if isinstance(value, dict):
+        return {key: _standard(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_standard(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return str(value) if isinstance(value, complex) else value
