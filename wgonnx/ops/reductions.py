@@ -2,20 +2,60 @@
 
 from __future__ import annotations
 
-from wgonnx.kernels.reduce import mean, total
+from collections.abc import Callable, Sequence
+
+from wgonnx.kernels.reduce import mean, reduce, total
 from wgonnx.ops.registry import Ints, op
-from wgonnx.tensor import Tensor
+from wgonnx.tensor import Function, Tensor, dtypes, functions, where
+from wgonnx.tensor.dtypes import FLOAT32
+
+Fold = Callable[[Tensor, Sequence[int]], Tensor]
+"""Reduces these axes of a tensor to size 1."""
+
+_is_finite = Function("is_finite", "u32(!is_nan({0}) && !is_infinite({0}))", result=dtypes.BOOL)
 
 
-@op
-def ReduceSum(
-    x: Tensor, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Tensor:
-    return total(x, axes or range(0 if noop_with_empty_axes else x.rank), keep=bool(keepdims))
+def _reduction(name: str, fold: Fold) -> None:
+    """Register an op of the Reduce family, all of which take the same inputs and attributes."""
+
+    @op(name=name)
+    def run(
+        x: Tensor, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Tensor:
+        folded = [x.axis(a) for a in axes or range(0 if noop_with_empty_axes else x.rank)]
+        y = fold(x, folded)
+        return y if keepdims else y.reshape(s for a, s in enumerate(x.shape) if a not in folded)
 
 
-@op
-def ReduceMean(
-    x: Tensor, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Tensor:
-    return mean(x, axes or range(0 if noop_with_empty_axes else x.rank), keep=bool(keepdims))
+def _folding(function: Function) -> Fold:
+    return lambda x, axes: reduce(x, function, axes, keep=True)
+
+
+def _in_floats(fold: Fold) -> Fold:
+    """Integers take the way through float32, and the result is truncated."""
+    return lambda x, axes: (
+        fold(x, axes) if dtypes.is_float(x.dtype) else fold(x.cast(FLOAT32), axes).cast(x.dtype)
+    )
+
+
+def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return total(x, axes, keep=True)
+
+
+def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    peak = reduce(x, functions.maximum, axes, keep=True)
+    finite = _is_finite(peak)
+    shifted = _sum(functions.exp(x - where(finite, peak, 0)), axes)
+    return where(finite, functions.log(shifted) + peak, peak)
+
+
+_reduction("ReduceSum", _sum)
+_reduction("ReduceProd", _folding(functions.multiply))
+_reduction("ReduceMax", _folding(functions.maximum))
+_reduction("ReduceMin", _folding(functions.minimum))
+_reduction("ReduceMean", lambda x, axes: mean(x, axes, keep=True))
+_reduction("ReduceSumSquare", lambda x, axes: _sum(x * x, axes))
+_reduction("ReduceL1", lambda x, axes: _sum(functions.absolute(x), axes))
+_reduction("ReduceL2", _in_floats(lambda x, axes: functions.sqrt(_sum(x * x, axes))))
+_reduction("ReduceLogSum", _in_floats(lambda x, axes: functions.log(_sum(x, axes))))
+_reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
