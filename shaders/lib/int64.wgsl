@@ -109,3 +109,36 @@ fn f32_to_64(a: f32) -> vec2u {
     let magnitude = vec2u(u32(abs(a) - high * 0x1p+32f), u32(high));
     return select(magnitude, negate_64(magnitude), a < 0.0);
 }
+
+// Wraps around. A negative exponent gives the truncated reciprocal.
+fn power_i64(base: vec2u, exponent: vec2u) -> vec2u {
+    var product = vec2u(1u, 0u);
+    var square = base;
+    var rest = abs_i64(exponent);
+    for (; any(rest != vec2u()); rest = shift_right_u64(rest, vec2u(1u, 0u))) {
+        product = select(product, multiply_64(product, square), (rest.x & 1u) != 0u);
+        square = multiply_64(square, square);
+    }
+    let vanishes = is_negative_64(exponent) && any(abs_i64(base) != vec2u(1u, 0u));
+    return select(product, vec2u(), vanishes);
+}
+
+// WGSL takes a shift's count modulo 32. In these, 64 or more shifts everything out.
+fn shift_left_64(a: vec2u, count: vec2u) -> vec2u {
+    let n = count.x % 32u;
+    let near = vec2u(a.x << n, (a.y << n) | ((a.x >> 1u) >> (31u - n)));
+    let shifted = select(near, vec2u(0u, near.x), count.x >= 32u);
+    return select(shifted, vec2u(), count.x >= 64u || count.y != 0u);
+}
+
+fn shift_right_u64(a: vec2u, count: vec2u) -> vec2u {
+    let n = count.x % 32u;
+    let near = vec2u((a.x >> n) | ((a.y << 1u) << (31u - n)), a.y >> n);
+    let shifted = select(near, vec2u(near.y, 0u), count.x >= 32u);
+    return select(shifted, vec2u(), count.x >= 64u || count.y != 0u);
+}
+
+fn shift_right_i64(a: vec2u, count: vec2u) -> vec2u {
+    let fill = vec2u(0u - (a.y >> 31u));
+    return shift_right_u64(a ^ fill, count) ^ fill;
+}

@@ -1,61 +1,110 @@
-"""Elementwise arithmetic, comparisons and logic."""
+"""Elementwise arithmetic."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import reduce
+
+from wgonnx.errors import require
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, dtypes, functions, where
+from wgonnx.tensor import Tensor, functions, maths
+
+Binary = Callable[[Tensor, Tensor], Tensor]
 
 
-@op
+def binary_op(function: Binary) -> Binary:
+    """Register an op of two operands, and its form before opset 7, where `axis` aligns them."""
+
+    def aligned(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+        if broadcast and axis is not None:
+            b = b.reshape([*b.shape, *[1] * (a.rank - a.axis(axis) - b.rank)])
+        return function(a, b)
+
+    op(name=function.__name__)(aligned)
+    return op(since=7)(function)
+
+
+@binary_op
 def Add(a: Tensor, b: Tensor) -> Tensor:
     return a + b
 
 
-@op
+@binary_op
 def Sub(a: Tensor, b: Tensor) -> Tensor:
     return a - b
 
 
-@op
+@binary_op
 def Mul(a: Tensor, b: Tensor) -> Tensor:
     return a * b
 
 
-@op
+@binary_op
 def Div(a: Tensor, b: Tensor) -> Tensor:
     return a / b
 
 
-@op
-def Sqrt(x: Tensor) -> Tensor:
-    return functions.sqrt(x)
+@binary_op
+def Pow(x: Tensor, y: Tensor) -> Tensor:
+    return maths.power(x, y)
 
 
 @op
-def Equal(a: Tensor, b: Tensor) -> Tensor:
-    return a.equal(b)
+def Mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    require(fmod in (0, 1), f"fmod must be 0 or 1, but is {fmod}")
+    return maths.remainder(a, b) if fmod else maths.modulo(a, b)
 
 
 @op
-def Less(a: Tensor, b: Tensor) -> Tensor:
-    return a < b
+def Sum(first: Tensor, *others: Tensor) -> Tensor:
+    return reduce(functions.add, others, first)
 
 
 @op
-def Greater(a: Tensor, b: Tensor) -> Tensor:
-    return a > b
+def Mean(first: Tensor, *others: Tensor) -> Tensor:
+    return Sum(first, *others) / (1 + len(others))
 
 
 @op
-def Where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return where(condition, x, y)
+def Min(first: Tensor, *others: Tensor) -> Tensor:
+    return reduce(functions.minimum, others, first)
 
 
 @op
-def Relu(x: Tensor) -> Tensor:
-    return functions.maximum(x, 0)
+def Max(first: Tensor, *others: Tensor) -> Tensor:
+    return reduce(functions.maximum, others, first)
 
 
 @op
-def Cast(x: Tensor, *, to: int) -> Tensor:
-    return x.cast(dtypes.from_onnx(to))
+def Neg(x: Tensor) -> Tensor:
+    return -x
+
+
+@op
+def Abs(x: Tensor) -> Tensor:
+    return functions.absolute(x)
+
+
+@op
+def Sign(x: Tensor) -> Tensor:
+    return maths.sign(x)
+
+
+@op
+def Reciprocal(x: Tensor) -> Tensor:
+    return 1 / x
+
+
+@op
+def Floor(x: Tensor) -> Tensor:
+    return functions.floor(x)
+
+
+@op
+def Ceil(x: Tensor) -> Tensor:
+    return functions.ceil(x)
+
+
+@op
+def Round(x: Tensor) -> Tensor:
+    return functions.round_even(x)

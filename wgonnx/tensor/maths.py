@@ -1,0 +1,141 @@
+"""Scalar functions beyond a tensor's operators, accurate on every driver.
+
+Each has a NumPy twin, which folds small constants. Their WGSL is in shaders/lib.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wgonnx.tensor import dtypes, functions
+from wgonnx.tensor.core import Tensor
+from wgonnx.tensor.dim import Dim
+from wgonnx.tensor.dtypes import BOOL, FLOAT32, INT64
+from wgonnx.tensor.elementwise import Function
+from wgonnx.tensor.leaves import constant
+from wgonnx.tensor.views import broadcast_shapes
+
+
+def _of_floats(name: str, host: Callable[..., Any]) -> Function:
+    return Function(name, f"{name}_f32({{0}})", host=host)
+
+
+def _host_softplus(x: Any) -> Any:
+    return np.logaddexp(x, 0)
+
+
+sin = _of_floats("sin", np.sin)
+cos = _of_floats("cos", np.cos)
+tan = _of_floats("tan", np.tan)
+asin = _of_floats("asin", np.arcsin)
+acos = _of_floats("acos", np.arccos)
+atan = _of_floats("atan", np.arctan)
+sinh = _of_floats("sinh", np.sinh)
+cosh = _of_floats("cosh", np.cosh)
+tanh = _of_floats("tanh", np.tanh)
+asinh = _of_floats("asinh", np.arcsinh)
+acosh = _of_floats("acosh", np.arccosh)
+atanh = _of_floats("atanh", np.arctanh)
+expm1 = _of_floats("expm1", np.expm1)
+log1p = _of_floats("log1p", np.log1p)
+erf = _of_floats("erf", np.vectorize(math.erf, otypes=[float]))
+sigmoid = _of_floats("sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+softplus = _of_floats("softplus", _host_softplus)
+mish = _of_floats("mish", lambda x: x * np.tanh(_host_softplus(x)))
+
+is_nan = Function("is_nan", "u32(is_nan({0}))", host=np.isnan, result=BOOL)
+is_infinite = Function("is_infinite", "u32(is_infinite({0}))", host=np.isinf, result=BOOL)
+
+sign = Function(
+    "sign",
+    f32="select(sign({0}), {0}, is_nan({0}))",
+    i32="sign({0})",
+    u32="min({0}, 1u)",
+    i64="select(vec2u(u32(any({0} != vec2u())), 0u), ~vec2u(), is_negative_64({0}))",
+    u64="vec2u(u32(any({0} != vec2u())), 0u)",
+    host=np.sign,
+    sizes=lambda size: int(size > 0) - int(size < 0),
+)
+
+
+def _sizes_modulo(a: Dim, b: Dim) -> Dim:
+    if b == 0:
+        return 0
+    return a % b if b > 0 else -(-a % -b)
+
+
+def _division_rest(name: str, **twins: Any) -> Function:
+    signed = {kind: f"{name}_{kind}({{0}}, {{1}})" for kind in ("f32", "i32", "i64")}
+    unsigned = {kind: f"remainder_{kind}({{0}}, {{1}})" for kind in ("u32", "u64")}
+    return Function(name, **signed, **unsigned, **twins)
+
+
+modulo = _division_rest("modulo", host=np.mod, sizes=_sizes_modulo)
+"""Has the sign of the divisor, as Python's % does."""
+remainder = _division_rest(
+    "remainder", host=np.fmod, sizes=lambda a, b: _sizes_modulo(a, abs(b) if a >= 0 else -abs(b))
+)
+"""Has the sign of the dividend, as C's % does."""
+
+shift_left = Function(
+    "shift_left",
+    i32="select(0, {0} << u32({1}), u32({1}) < 32u)",
+    u32="select(0u, {0} << {1}, {1} < 32u)",
+    i64="shift_left_64({0}, {1})",
+    u64="shift_left_64({0}, {1})",
+    host=np.left_shift,
+)
+shift_right = Function(
+    "shift_right",
+    i32="{0} >> min(u32({1}), 31u)",
+    u32="select(0u, {0} >> {1}, {1} < 32u)",
+    i64="shift_right_i64({0}, {1})",
+    u64="shift_right_u64({0}, {1})",
+    host=np.right_shift,
+)
+
+
+def _host_power(x: Any, y: Any) -> Any:
+    if x.dtype.kind == "f":
+        return np.power(x, y)
+    return np.where((y < 0) & (abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+
+
+_power = Function("power", "power_f32({0}, {1})", i64="power_i64({0}, {1})", host=_host_power)
+
+_WHOLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+}
+_FLOAT_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    **_WHOLE_POWERS,
+    0.5: functions.sqrt,
+    -0.5: lambda x: 1 / functions.sqrt(x),
+    -1: lambda x: 1 / x,
+}
+
+
+def power(x: Tensor, exponent: Tensor | float) -> Tensor:
+    """`x` to a power of any type. Whole powers of integers are exact."""
+    if not isinstance(exponent, Tensor):
+        exponent = constant(exponent, FLOAT32)
+    floats = dtypes.is_float(x.dtype)
+    if exponent.constant and exponent.host is not None and exponent.host.size == 1:
+        simple = (_FLOAT_POWERS if floats else _WHOLE_POWERS).get(float(exponent.host.item()))
+        if simple is not None:
+            return simple(x).expand(broadcast_shapes(x.shape, exponent.shape))
+    if floats and exponent.dtype == x.dtype:
+        return _power(x, exponent)
+    if floats:
+        wide = FLOAT32 if dtypes.bits(x.dtype) < 32 else x.dtype
+        return _power(x.cast(wide), exponent.cast(wide)).cast(x.dtype)
+    exact = _power(x.cast(INT64), exponent.cast(INT64)).cast(x.dtype)
+    if not dtypes.is_float(exponent.dtype):
+        return exact
+    rounded = power(x.cast(FLOAT32), exponent).cast(x.dtype)
+    return functions.where(functions.floor(exponent).equal(exponent), exact, rounded)
