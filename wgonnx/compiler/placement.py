@@ -14,8 +14,8 @@ from wgonnx.tensor.core import postorder
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
 from wgonnx.tensor.launches import Launch, Result
-from wgonnx.tensor.leaves import Constant, Input
-from wgonnx.wgsl.storage import Storage, is_arrangement
+from wgonnx.tensor.leaves import Constant, Hole, Input
+from wgonnx.wgsl.storage import Storage
 
 CHEAP_STEPS = 12
 """Work that reads no buffer is repeated rather than stored, up to this many steps."""
@@ -39,6 +39,7 @@ class Placement:
         """The one dispatch that needs a tensor, or None if several do."""
 
         self.order = postorder(roots)
+        self._tied = _on_holes(self.order)
         self._avoid_repeated_work()
         self.order = [x for x in self.order if x in self._owner]
         self._end_epilogues()
@@ -58,7 +59,7 @@ class Placement:
     def _store(self, x: Tensor) -> None:
         if x not in self.storages:
             weight = x.constant and x not in self._roots
-            weight = weight and (self._precompute or is_arrangement(x))
+            weight = weight and (self._precompute or views.is_arrangement(x))
             self.storages[x] = Storage(x, self.target, weight=weight)
 
     def _is_weight(self, x: Tensor) -> bool:
@@ -71,7 +72,7 @@ class Placement:
             if x not in self._owner:
                 continue
             owner = self._owner[x]
-            repeated = (owner is None or x in reread) and x not in cheap
+            repeated = (owner is None or x in reread) and x not in cheap and x not in self._tied
             if isinstance(x, Result | Input) or (isinstance(x, Constant) and not x.is_uniform):
                 self._store(x)
             elif isinstance(x, views.Stored):
@@ -100,7 +101,10 @@ class Placement:
                 if self._owner[x] is not None and x not in self.demanded:
                     following.add(x)
             elif isinstance(x, Map):
-                if x not in self.storages and not following.isdisjoint(x.sources):
+                if x in self._tied:
+                    for source in following.intersection(x.sources):
+                        self._store(source)
+                elif x not in self.storages and not following.isdisjoint(x.sources):
                     following.add(x)
             else:
                 for source in following.intersection(x.sources):
@@ -111,40 +115,49 @@ class Placement:
         if self._is_weight(x) or isinstance(x, Result):
             self._reads[x], self._steps[x] = frozenset(), 0
             return
-        own: list[Storage | None] = [None] * isinstance(x, Checked)
         if isinstance(x, Launch):
             shapes = [Tensor(shape, dtype) for _, shape, dtype in x.kernel.outputs]
         else:
-            # Broadcasts are never stored whole, so they are only as large as what they read.
-            shapes = [Tensor([], x.dtype) if _is_virtual(x) and x not in self.storages else x]
+            # Broadcasts and attention scores are never stored, however large they look.
+            virtual = (_is_virtual(x) or x in self._tied) and x not in self.storages
+            shapes = [Tensor([], x.dtype) if virtual else x]
         writes = [Storage(shape, self.target) for shape in shapes]
         while True:
-            self._measure(x, own)
+            self._measure(x)
             small = isinstance(x, Launch) or self._steps[x] <= MAX_STEPS
             if small and self.fits(self._reads[x], writes):
                 return
             self._store_heaviest(x)
 
-    def _measure(self, x: Tensor, own: Iterable[Storage | None] = ()) -> None:
-        self._reads[x] = self.reads(x.sources).union(own)
+    def _measure(self, x: Tensor) -> None:
+        self._reads[x] = self.reads(x.sources).union([None] * isinstance(x, Checked))
         self._steps[x] = 1 + sum(self._steps[s] for s in x.sources if s not in self.storages)
 
     def _store_heaviest(self, x: Tensor) -> None:
-        inlined = [s for s in x.sources if s not in self.storages and s.sources]
-        if not inlined:
+        """Store the source that takes most to load, or what that source is a view of."""
+        chain = [x]
+        while len(chain) == 1 or _is_virtual(chain[-1]) or chain[-1] in self._tied:
+            inlined = [s for s in chain[-1].sources if s not in self.storages and s.sources]
+            if not inlined:
+                break
+            chain.append(max(inlined, key=lambda s: (len(self._reads[s]), self._steps[s])))
+        if len(chain) == 1 or chain[-1] in self._tied:
             raise UnsupportedError(
                 f"{', '.join(x.origin)} needs more than the {self.target.max_bindings} buffers "
                 "that this device lets one shader use"
             )
-        source = max(inlined, key=lambda s: (len(self._reads[s]), self._steps[s]))
-        chain = [source]
-        while _is_virtual(chain[-1]) and chain[-1].sources[0] not in self.storages:
-            chain.append(chain[-1].sources[0])
-        if not chain[-1].sources or _is_virtual(chain[-1]):
-            chain = [source]
         self._store(chain.pop())
-        for view in reversed(chain):
-            self._measure(view)
+        for step in reversed(chain[1:]):
+            self._measure(step)
+
+
+def _on_holes(order: Sequence[Tensor]) -> set[Tensor]:
+    """The work that is built on a value in a kernel's registers, and so cannot be stored."""
+    tied: set[Tensor] = set()
+    for x in order:
+        if isinstance(x, Hole) or not (isinstance(x, Launch) or tied.isdisjoint(x.sources)):
+            tied.add(x)
+    return tied
 
 
 def _is_virtual(x: Tensor) -> bool:

@@ -18,8 +18,8 @@ from wgonnx.runtime.values import Datum, Leaf, Lease, OnDevice, OnHost, map_leav
 from wgonnx.tensor import Target, Tensor, dtypes
 from wgonnx.tensor.core import fingerprint, postorder
 from wgonnx.tensor.leaves import Constant
-from wgonnx.tensor.views import View
-from wgonnx.wgsl.storage import Storage, is_arrangement
+from wgonnx.tensor.views import View, is_arrangement
+from wgonnx.wgsl.storage import Storage
 
 MAX_BINDINGS = 16
 """Fusing more buffers than this into one shader gains nothing, and Metal has few more."""

@@ -8,7 +8,7 @@ once, on the host, which is how shape arithmetic vanishes from a plan.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -238,14 +238,19 @@ def fingerprint(tensor: Tensor) -> tuple[Any, ...]:
 class Rewriter:
     """Rebuilds a graph from the leaves up through a rule, and merges tensors that are alike."""
 
-    def __init__(self, rule: Callable[[Tensor], Tensor]) -> None:
-        self._rule = rule
+    def __init__(
+        self, rule: Callable[[Tensor], Tensor], replacements: Mapping[Tensor, Tensor] | None = None
+    ) -> None:
+        self._rule, self._replacements = rule, replacements or {}
         self._done: dict[Tensor, Tensor] = {}
         self._alike: dict[tuple[Any, ...], Tensor] = {}
 
     def __call__(self, roots: Sequence[Tensor]) -> list[Tensor]:
         """A rule may call this on what it builds, to have that rewritten too."""
         for old in postorder(roots, skip=self._done):
+            if old in self._replacements:
+                self._done[old] = self([self._replacements[old]])[0]
+                continue
             sources = tuple(self._done[source] for source in old.sources)
             key = (type(old), old.shape, old.dtype, old.details, sources)
             if (new := self._alike.get(key)) is None:

@@ -75,6 +75,18 @@ class Iota(Tensor):
     """0, 1, 2... as int32. As a coordinate of `pick` it stays index arithmetic."""
 
 
+class Hole(Tensor):
+    """Values that a kernel has in hand. `apply_x(coordinates, value)` does the work built on it."""
+
+    def __init__(self, shape: Iterable[Dim], dtype: DType) -> None:
+        super().__init__(shape, dtype)
+        self.constant = False
+
+    @property
+    def details(self) -> Hashable:
+        return self  # No two kernels can share work on one.
+
+
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     array = np.asarray(values) if dtype is None else dtypes.convert(np.asarray(values), dtype)
     return Constant(Weight(array.dtype, array.shape, lambda: array))

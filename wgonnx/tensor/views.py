@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from wgonnx.errors import require, require_fit
 from wgonnx.tensor import dim, leaves
-from wgonnx.tensor.core import Tensor
+from wgonnx.tensor.core import Tensor, postorder
 from wgonnx.tensor.dim import Dim, Shape, same, show
 from wgonnx.tensor.division import ravel, unravel
 
@@ -259,3 +259,8 @@ def located(x: Tensor, coordinates: Shape) -> tuple[Tensor, Shape]:
         coordinates = x.locate(coordinates)
         x = x.source
     return x, coordinates
+
+
+def is_arrangement(x: Tensor) -> bool:
+    """Whether a constant only rearranges stored weights, which the host does as it uploads."""
+    return all(isinstance(step, leaves.Constant | View) for step in postorder([x]))

@@ -18,7 +18,7 @@ from wgonnx.tensor.dim import Atom, Expr
 from wgonnx.tensor.division import by_index, ravel, within
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
-from wgonnx.tensor.leaves import Constant, Iota, Sizes
+from wgonnx.tensor.leaves import Constant, Hole, Iota, Sizes
 from wgonnx.wgsl.bindings import FAULTS, Bindings
 from wgonnx.wgsl.storage import Storage
 from wgonnx.wgsl.templates import literal
@@ -120,6 +120,8 @@ class Body:
                 source, *axes = tensor.sources
                 found = map(partial(self._coordinates, places=places), axes, source.shape)
                 return self.values(source, tuple(zip(*found, strict=True)))
+            case Hole():
+                return ["value"]
             case Iota():
                 return [self.let(f"i32({self.let(self.index(place[0]))})") for place in places]
             case Sizes():

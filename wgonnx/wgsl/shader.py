@@ -122,7 +122,8 @@ class _Accessors:
         places = _places(tensor, by_fours=by_fours)
         body = Body(self.bindings, self.storages, None if output else self.dispatch.opened)
         returns = ""
-        if verb.startswith("load"):
+        if verb.startswith(("load", "apply")):
+            parameters += ["value: f32"] * (verb == "apply")
             values = self._load(body, tensor, output, places)
             body.add(f"return {value_type}({', '.join(values)});")
             returns = f" -> {value_type}"

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from wgonnx.errors import UnsupportedError
 from wgonnx.model import MAX_ELEMENTS
 from wgonnx.tensor import Dim, Target, Tensor, dim, dtypes
-from wgonnx.tensor.core import postorder
-from wgonnx.tensor.leaves import MAX_FOLDED, Constant
-from wgonnx.tensor.views import View
+from wgonnx.tensor.leaves import MAX_FOLDED
+from wgonnx.tensor.views import is_arrangement
 
 
 class Storage:
@@ -58,8 +57,3 @@ class Storage:
 
 def _packs(tensor: Tensor) -> bool:
     return dim.hint(tensor.size) > MAX_FOLDED and is_arrangement(tensor)
-
-
-def is_arrangement(tensor: Tensor) -> bool:
-    """Whether a constant only rearranges stored weights, which the host does as it uploads."""
-    return all(isinstance(step, Constant | View) for step in postorder([tensor]))

@@ -23,7 +23,7 @@ from wgonnx.tensor.dtypes import DType
 from wgonnx.tensor.launches import Code, Kernel
 from wgonnx.wgsl.library import SHADERS, without_comments
 
-_ACCESSOR = re.compile(r"\b(load4?|store4?|atomic[A-Z][A-Za-z]+)_(\w+)\(")
+_ACCESSOR = re.compile(r"\b(apply|load4?|store4?|atomic[A-Z][A-Za-z]+)_(\w+)\(")
 _SIZES = "sizes used"
 
 

@@ -1,0 +1,37 @@
+// The softmax of each row of x, or its logarithm.
+{% from "macros/rows.wgsl" import cells, team_fold with context %}
+
+const TEAM = {{ team }};
+{{ cells(by_fours) }}
+{{ team_fold("team_sum", "a + b", team) }}
+{{ team_fold("team_max", "max(a, b)", team) }}
+
+// Masked scores are minus infinity, which some drivers' exp gets wrong.
+fn weight(below_peak: Cell) -> Cell {
+    return select(exp(below_peak), Cell(), below_peak < Cell(-LOG_UNDERFLOW));
+}
+
+fn kernel(group: u32, lane: u32) {
+    let row = group * (LANES / TEAM) + lane / TEAM;
+    let end = select(0u, {{ count }}, row < {{ rows }});
+    var peaks = Cell(LOWEST);
+    for (var cell = lane % TEAM; cell < end; cell += TEAM) {
+        peaks = max(peaks, load_cell(row, cell));
+    }
+    let peak = team_max(cell_max(peaks), lane);
+
+    var sum = Cell();
+    for (var cell = lane % TEAM; cell < end; cell += TEAM) {
+        sum += weight(load_cell(row, cell) - peak);
+    }
+    let found = team_sum(cell_sum(sum), lane);
+    let total = select(found, not_a_number(), found == 0.0);
+
+    for (var cell = lane % TEAM; cell < end; cell += TEAM) {
+{% if logarithm %}
+        store_cell(row, cell, (load_cell(row, cell) - peak) - log_f32(total));
+{% else %}
+        store_cell(row, cell, weight(load_cell(row, cell) - peak) / total);
+{% endif %}
+    }
+}

@@ -1,0 +1,136 @@
+"""Convolution in any number of dimensions.
+
+Channels come last in memory, so that a kernel reads four at a time. The transposes on either side
+are views, and cancel between one convolution and the next. All but the depthwise kind are a
+matrix product with a view of the input's windows, so no im2col buffer exists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from wgonnx.errors import require, require_fit
+from wgonnx.kernels.layout import contiguous, in_quads, packed
+from wgonnx.kernels.matmul import matmul
+from wgonnx.tensor import Dim, Out, Primitive, Target, Tensor, dim, dtypes, launch
+from wgonnx.tensor.joins import Pad, require_same_type
+
+MAX_UNROLLED_TAPS = 32
+"""The depthwise kernel unrolls the last axis of a window. Longer ones go through GEMM."""
+
+
+def conv(
+    x: Tensor,
+    w: Tensor,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[tuple[Dim, Dim]],
+    dilations: Sequence[int],
+    groups: int = 1,
+) -> Tensor:
+    """[batch, channels, ...] by [features, channels / groups, ...] to [batch, features, ...]."""
+    require_same_type([x, w])
+    require(x.rank == w.rank > 2, "the input and the weights must have one rank, of 3 or more")
+    require(groups > 0 and w.shape[0] % groups == 0, f"the features do not form {groups} groups")
+    wanted = w.shape[1] * groups
+    require_fit(x.shape[1] == wanted, f"the input has {x.shape[1]} channels, not {wanted}")
+    axes = zip(x.shape[2:], w.shape[2:], strides, pads, dilations, strict=True)
+    counts = [(size + sum(pad) - (k - 1) * gap - 1) // step + 1 for size, k, step, pad, gap in axes]
+    options = {"strides": tuple(strides), "pads": tuple(pads), "dilations": tuple(dilations)}
+    shape = [x.shape[0], w.shape[0], *counts]
+    return convolution(shape, x.dtype, x, w, counts=tuple(counts), groups=groups, **options)
+
+
+@Primitive
+def convolution(
+    target: Target,
+    x: Tensor,
+    w: Tensor,
+    *,
+    counts: tuple[Dim, ...],
+    strides: tuple[int, ...],
+    pads: tuple[tuple[Dim, Dim], ...],
+    dilations: tuple[int, ...],
+    groups: int,
+) -> Tensor:
+    x, pads = _without_explicit_padding(x, pads)
+    x, w = x.move(1, -1), w.move(1, -1)
+    if groups == 1 and not dim.multiple_of(x.shape[-1], 4):
+        x, w = in_quads(x).stored(), in_quads(w)
+    x = contiguous(x).pad([(0, 0), *pads, (0, 0)])
+    taps = w.shape[1:-1]
+    depthwise = groups > 1 and w.shape[-1] == 1 and taps[-1] <= MAX_UNROLLED_TAPS
+    # [batch, count, tap, count, tap, ..., channels]. The depthwise kernel slides on the last axis.
+    spatial = len(taps) - depthwise
+    for axis in reversed(range(spatial)):
+        x = x.windows(1 + axis, counts[axis], taps[axis], strides[axis], dilations[axis])
+    x = x.permute(
+        [
+            0,
+            *range(1, 2 * spatial, 2),
+            *range(2, 2 * spatial + 1, 2),
+            *range(2 * spatial + 1, x.rank),
+        ]
+    )
+    if depthwise:
+        y = _depthwise(target, x, w, counts, strides[-1], dilations[-1])
+    else:
+        y = _as_product(x, w, dim.product([x.shape[0], *counts]), groups)
+    return y.reshape([x.shape[0], *counts, w.shape[0]]).move(-1, 1)
+
+
+def _without_explicit_padding(
+    x: Tensor, pads: tuple[tuple[Dim, Dim], ...]
+) -> tuple[Tensor, tuple[tuple[Dim, Dim], ...]]:
+    """TensorFlow's uneven padding is exported as a Pad node. It joins the convolution's own."""
+    if not isinstance(x, Pad) or not dim.same_shape(x.shape[:2], x.source.shape[:2]):
+        return x, pads
+    fill = x.sources[1]
+    if not fill.constant or fill.host is None or fill.host != 0:
+        return x, pads
+    axes = zip(pads, x.before[2:], x.source.shape[2:], x.shape[2:], strict=True)
+    return x.source, tuple((a + at, b + whole - at - size) for (a, b), at, size, whole in axes)
+
+
+def _as_product(windows: Tensor, w: Tensor, places: Dim, groups: int) -> Tensor:
+    taps, channels = dim.product(w.shape[1:-1]), w.shape[-1]
+    a = windows.reshape([places, taps, groups, channels]).move(2, 0)
+    b = w.reshape([groups, w.shape[0] // groups, taps * channels]).swap(1, 2)
+    return matmul(a.reshape([groups, places, taps * channels]), b).swap(0, 1)
+
+
+def _depthwise(
+    target: Target, x: Tensor, w: Tensor, counts: Sequence[Dim], stride: int, gap: int
+) -> Tensor:
+    lines, count = dim.product([x.shape[0], *counts[:-1]]), counts[-1]
+    tap_rows, taps, features = dim.product(w.shape[1:-2]), int(w.shape[-2]), w.shape[0]
+    run = target.choose("depthwise", [lines, count, features, taps], [4, 2, 1])
+    runs = dim.ceil_div(count, run)
+    width, channels = x.shape[-2:]
+    x = x.reshape([lines, tap_rows, width, channels, 1])
+    x = x.expand([*x.shape[:-1], features // channels]).reshape([lines, tap_rows, width, features])
+
+    def taps_first(weights: Tensor) -> Tensor:
+        return in_quads(weights.reshape([features, tap_rows, taps]).move(0, -1))
+
+    quads = dim.ceil_div(features, 4)
+    return launch(
+        "depthwise.wgsl",
+        items=lines * runs * quads,
+        reread=["x"],
+        work=lines * count * w.size,
+        x=x,
+        w=packed(w, taps_first) if w.constant else taps_first(w).stored(),
+        y=Out([lines, count, features], x.dtype),
+        element=dtypes.on_device(x.dtype),
+        columns=sorted({n * stride + tap * gap for n in range(run) for tap in range(taps)}),
+        run=run,
+        runs=runs,
+        count=count,
+        width=width,
+        quads=quads,
+        tap_rows=tap_rows,
+        taps=taps,
+        stride=stride,
+        gap=gap,
+    )

@@ -1,0 +1,99 @@
+"""Kernels that take a statistic of each row and then rescale the row: softmax and normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from wgonnx.errors import require
+from wgonnx.kernels.layout import is_contiguous
+from wgonnx.kernels.reduce import mean, reduce, total
+from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, dtypes, functions, launch
+
+LANES = 64
+MAX_WIDTH = 1 << 17
+"""One workgroup would take too long over a wider row, so that is left to staged reductions."""
+MAX_TRIPS = 4096
+"""Elements of a row that one lane takes."""
+
+
+def softmax(x: Tensor, axes: Iterable[int], *, logarithm: bool = False) -> Tensor:
+    return softmax_rows(x.shape, x.dtype, x, axes=_axes(x, axes), logarithm=logarithm)
+
+
+def normalise(x: Tensor, axes: Iterable[int], epsilon: float, *, centre: bool) -> Tensor:
+    """`x / sqrt(mean(x*x) + epsilon)` over these axes; with `centre`, of `x - mean(x)`."""
+    options: dict[str, Any] = {"epsilon": float(epsilon), "centre": centre}
+    return normalised_rows(x.shape, x.dtype, x, axes=_axes(x, axes), **options)
+
+
+def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
+    require(dtypes.is_float(x.dtype), f"it takes floats, not {x.dtype}")
+    return tuple(sorted({x.axis(axis) for axis in axes}))
+
+
+@Primitive
+def softmax_rows(target: Target, x: Tensor, *, axes: tuple[int, ...], logarithm: bool) -> Tensor:
+    if _fits(x, axes):
+        return _on_rows(target, "softmax.wgsl", x, axes, logarithm=logarithm)
+    shifted = x - reduce(x, functions.maximum, axes, keep=True)
+    whole = total(functions.exp(shifted), axes, keep=True)
+    return shifted - functions.log(whole) if logarithm else functions.exp(shifted) / whole
+
+
+@Primitive
+def normalised_rows(
+    target: Target, x: Tensor, *, axes: tuple[int, ...], epsilon: float, centre: bool
+) -> Tensor:
+    if _fits(x, axes):
+        return _on_rows(target, "normalise.wgsl", x, axes, epsilon=epsilon, centre=centre)
+    wide = x.cast(dtypes.FLOAT32)
+    if centre:
+        wide -= mean(wide, axes, keep=True)
+    return (wide / functions.sqrt(mean(wide * wide, axes, keep=True) + epsilon)).cast(x.dtype)
+
+
+def _fits(x: Tensor, axes: tuple[int, ...]) -> bool:
+    return dim.product(x.shape[axis] for axis in axes) <= MAX_WIDTH
+
+
+def _on_rows(
+    target: Target, template: str, x: Tensor, axes: tuple[int, ...], **options: Any
+) -> Tensor:
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    moved = x.permute(order)
+    width = dim.product(x.shape[axis] for axis in axes)
+    rows = dim.product(moved.shape[: x.rank - len(axes)])
+    matrix = moved.reshape([rows, width])
+    by_fours = dim.multiple_of(width, 4)
+    team = target.choose("rows", matrix.shape, _teams(target, matrix))
+    lanes = max(team, 8 if target.family == "cpu" else LANES)
+    y = launch(
+        template,
+        workgroups=dim.ceil_div(rows, lanes // team),
+        lanes=lanes,
+        work=3 * x.size,
+        x=matrix,
+        y=Out(matrix.shape, x.dtype),
+        rows=rows,
+        width=width,
+        by_fours=by_fours,
+        count=width // 4 if by_fours else width,
+        team=team,
+        **options,
+    )
+    return y.reshape(moved.shape).permute(order.index(axis) for axis in range(x.rank))
+
+
+def _teams(target: Target, x: Tensor) -> list[int]:
+    """How many lanes might share each row; the likely best number comes first."""
+    rows, width = x.shape
+    many_rows = not isinstance(rows, int) or rows >= (8 if target.family == "cpu" else 4096)
+    if target.family == "cpu":
+        best = 1 if many_rows else 8
+    elif dim.hint(width) <= 16 or (many_rows and not is_contiguous(x)):
+        best = 1
+    else:
+        best = 8 if dim.hint(width) <= 128 else LANES if dim.hint(width) <= 4096 else 256
+    teams = dict.fromkeys([best, LANES, 256, 8, 1])
+    return [team for team in teams if team == LANES or width <= team * MAX_TRIPS]

@@ -1,0 +1,102 @@
+"""Reads elementwise work as sums and products, so that patterns need not care how it was nested."""
+
+from __future__ import annotations
+
+from typing import TypeGuard
+
+from wgonnx.kernels.reduce import reduction
+from wgonnx.tensor import Function, Primitive, Tensor, dim, dtypes, functions, views
+from wgonnx.tensor.elementwise import Map
+from wgonnx.tensor.launches import Call
+
+MAX_DEPTH = 3
+"""No idiom nests its sums or products deeper, and a bound keeps matching linear."""
+
+
+def is_map(x: Tensor, *kinds: Function) -> TypeGuard[Map]:
+    return isinstance(x, Map) and x.function in kinds
+
+
+def is_call(x: Tensor, primitive: Primitive) -> TypeGuard[Call]:
+    return isinstance(x, Call) and x.primitive is primitive
+
+
+def unbroadcast(x: Tensor) -> Tensor:
+    """What `x` repeats, if it is a plain broadcast; otherwise `x`."""
+    if isinstance(x, views.Strided) and x.rank >= x.source.rank:
+        source, added = x.source, x.rank - x.source.rank
+        plain = [views.STILL] * added
+        for axis, size in enumerate(source.shape):
+            plain.append(views.STILL if dim.same(size, 1) else (axis, 1))
+        whole = all(
+            dim.same(old, 1) or dim.same(old, new)
+            for old, new in zip(source.shape, x.shape[added:], strict=True)
+        )
+        if whole and tuple(plain) == x.walks:
+            return source
+    return x
+
+
+def number(x: Tensor) -> float | None:
+    """The value of a constant whose elements are all one number."""
+    base = views.under(x, views.Mapping)
+    if not base.constant or base.host is None or base.host.size == 0:
+        return None
+    first = base.host.flat[0]
+    return float(first) if base.host.size == 1 or (base.host == first).all() else None
+
+
+def factors(x: Tensor, depth: int = MAX_DEPTH) -> tuple[list[Tensor], list[Tensor]]:
+    """`x` as a product over a product, up to broadcasting. Ones are left out."""
+    x = unbroadcast(x)
+    if not depth or not is_map(x, functions.multiply, functions.divide):
+        return [] if number(x) == 1 else [x], []
+    (over, under), second = (factors(source, depth - 1) for source in x.sources)
+    more, fewer = second if x.function is functions.multiply else second[::-1]
+    return over + more, under + fewer
+
+
+def terms(x: Tensor, depth: int = MAX_DEPTH) -> list[tuple[int, Tensor]]:
+    """`x` as a sum of signed terms, up to broadcasting."""
+    x = unbroadcast(x)
+    if not depth or not is_map(x, functions.add, functions.subtract, functions.negate):
+        return [(1, x)]
+    signs = {functions.add: (1, 1), functions.subtract: (1, -1), functions.negate: (-1,)}
+    return [
+        (outer * sign, term)
+        for outer, source in zip(signs[x.function], x.sources, strict=True)
+        for sign, term in terms(source, depth - 1)
+    ]
+
+
+def reduced(x: Tensor, function: Function) -> tuple[Tensor, tuple[int, ...]] | None:
+    """If `x` folds a tensor with `function` and keeps its axes: that tensor, and the axes."""
+    x = unbroadcast(x)
+    if is_call(x, reduction) and x.options["function"] is function:
+        return x.sources[0], x.options["axes"]
+    return None
+
+
+def mean_of(x: Tensor) -> tuple[Tensor, tuple[int, ...]] | None:
+    """The same for a mean, whether ReduceMean made it or a scaled sum."""
+    x = unbroadcast(x)
+    if not dtypes.is_float(x.dtype):
+        return None
+    if is_map(x, functions.divide_by):
+        return reduced(x.sources[1], functions.add)
+    over, under = factors(x, depth=1)
+    sums = [found for factor in over if (found := reduced(factor, functions.add))]
+    scales = [number(f) for f in over if not reduced(f, functions.add)]
+    divisors = [number(factor) for factor in under]
+    if len(sums) != 1 or len(scales + divisors) != 1 or not (given := (scales + divisors)[0]):
+        return None
+    source, axes = sums[0]
+    count = dim.product(source.shape[axis] for axis in axes)
+    claimed = given if divisors else 1 / given
+    return sums[0] if isinstance(count, int) and abs(claimed - count) <= 1e-6 * count else None
+
+
+def square_root_of(x: Tensor) -> Tensor | None:
+    """The tensor of which `x` is the square."""
+    x = unbroadcast(x)
+    return x.sources[0] if is_map(x, functions.multiply) and x.sources[0] is x.sources[1] else None

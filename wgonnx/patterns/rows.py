@@ -1,0 +1,129 @@
+"""Spelt-out LayerNorm, RMSNorm and softmax.
+
+x / sqrt(mean(x*x) + epsilon)                  RMSNorm; any further factors are kept
+the same of  x - mean(x)                       LayerNorm
+x*gain + (bias - mean(x)*gain)                 LayerNorm as Keras writes it
+exp(x - max(x)) / sum(exp(x - max(x)))         softmax
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wgonnx.kernels.rows import normalise, softmax
+from wgonnx.patterns.algebra import (
+    factors,
+    is_map,
+    mean_of,
+    number,
+    reduced,
+    square_root_of,
+    terms,
+    unbroadcast,
+)
+from wgonnx.tensor import Tensor, dtypes, functions
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """`sqrt(mean(x*x) + epsilon)`, or with `centre` the same of `x - mean(x)`."""
+
+    x: Tensor
+    axes: tuple[int, ...]
+    epsilon: float
+    centre: bool
+
+
+def normalisation(y: Tensor) -> Tensor | None:
+    if not is_map(y, functions.multiply, functions.divide) or not dtypes.is_float(y.dtype):
+        return None
+    over, under = factors(y)
+    for divisor in under:
+        spread = _spread(divisor)
+        if spread is None:
+            continue
+        for factor in over:
+            if _centred(factor) == (spread.x, spread.axes) if spread.centre else factor is spread.x:
+                over.remove(factor)
+                under.remove(divisor)
+                result = normalise(spread.x, spread.axes, spread.epsilon, centre=spread.centre)
+                return _times(result, over, under).expand(y.shape)
+    return None
+
+
+def distributed_normalisation(y: Tensor) -> Tensor | None:
+    """Takes the common gain out of `x*gain - mean(x)*gain`, which makes it the plain form."""
+    if not is_map(y, functions.add, functions.subtract) or not dtypes.is_float(y.dtype):
+        return None
+    summands = terms(y)
+    products = [(sign, term) for sign, term in summands if is_map(term, functions.multiply)]
+    for sign, shift in products:
+        for centre, gain in (shift.sources, shift.sources[::-1]):
+            (inner_sign, average), *more = terms(centre)
+            found = None if more or sign * inner_sign > 0 else mean_of(average)
+            if found is None:
+                continue
+            x, gain = found[0], unbroadcast(gain)
+            for other in products:
+                if other[0] > 0 and set(map(unbroadcast, other[1].sources)) == {x, gain}:
+                    result = normalisation((x - average) * gain)
+                    if result is not None:
+                        summands.remove(other)
+                        summands.remove((sign, shift))
+                        return _plus(result, summands).expand(y.shape)
+    return None
+
+
+def spelt_out_softmax(y: Tensor) -> Tensor | None:
+    if not is_map(y, functions.divide) or not is_map(weights := y.sources[0], functions.exp):
+        return None
+    summed, shifted = reduced(y.sources[1], functions.add), weights.sources[0]
+    if summed is None or summed[0] is not weights or not is_map(shifted, functions.subtract):
+        return None
+    x, axes = shifted.sources[0], summed[1]
+    return softmax(x, axes) if reduced(shifted.sources[1], functions.maximum) == (x, axes) else None
+
+
+def _spread(root: Tensor) -> _Spread | None:
+    if not is_map(root, functions.sqrt):
+        return None
+    summands = terms(root.sources[0])
+    epsilon = sum(sign * (number(term) or 0) for sign, term in summands)
+    varying = sorted(((s, t) for s, t in summands if number(t) is None), key=lambda item: -item[0])
+    squares = mean_of(varying[0][1]) if varying and varying[0][0] > 0 else None
+    if squares is None or (x := square_root_of(squares[0])) is None:
+        return None
+    axes = squares[1]
+    if len(varying) == 1:
+        centred = _centred(x)
+        if centred is not None and centred[1] == axes:
+            return _Spread(centred[0], axes, epsilon, centre=True)
+        return _Spread(x, axes, epsilon, centre=False)
+    # The variance as mean(x*x) - mean(x)**2.
+    average = square_root_of(varying[1][1]) if len(varying) == 2 and varying[1][0] < 0 else None
+    if average is not None and mean_of(average) == (x, axes):
+        return _Spread(x, axes, epsilon, centre=True)
+    return None
+
+
+def _centred(x: Tensor) -> tuple[Tensor, tuple[int, ...]] | None:
+    """If `x` is a tensor less its own mean: that tensor, and the axes."""
+    if is_map(x, functions.subtract):
+        found = mean_of(x.sources[1])
+        if found is not None and found[0] is x.sources[0]:
+            return found
+    return None
+
+
+def _times(x: Tensor, over: list[Tensor], under: list[Tensor]) -> Tensor:
+    for factor in over:
+        x = x * factor
+    for divisor in under:
+        x = x / divisor
+    return x
+
+
+def _plus(x: Tensor, summands: list[tuple[int, Tensor]]) -> Tensor:
+    for sign, term in summands:
+        x = x + term if sign > 0 else x - term
+    return x
