@@ -1,0 +1,45 @@
+"""Short reductions around each position of an image: the one kernel behind pools and filters.
+
+The caller describes the neighbourhoods as a lazy tensor, with `windows` or `take`. They are never
+stored, since fusion turns them into the index arithmetic of this kernel's loads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from wgonnx.kernels.reduce import MAX_TRIPS, reduce
+from wgonnx.tensor import Code, Function, Out, Tensor, dim, functions, launch
+
+
+def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
+    """Fold these axes away. The last axis is kept, and should be the one that runs along memory."""
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    shape = [x.shape[axis] for axis in kept]
+    taps = dim.product(x.shape[axis] for axis in axes)
+    if dim.same(taps, 1) or taps > MAX_TRIPS:
+        return reduce(x, function, axes)
+    positions, channels = dim.product(shape[:-1]), shape[-1]
+    quads = dim.ceil_div(channels, 4)
+    y = launch(
+        "spatial/taps.wgsl",
+        items=positions * quads,
+        work=x.size,
+        x=x.permute([*kept[:-1], *axes, kept[-1]]).reshape([positions, taps, channels]),
+        y=Out([positions, channels], x.dtype),
+        element=x.dtype,
+        combine=Code(str(function.code(x.dtype)).format("a", "b")),
+        taps=taps,
+        quads=quads,
+    )
+    return y.reshape(shape)
+
+
+def filter_axis(x: Tensor, axis: int, sources: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Along an axis, position i becomes the sum over t of `weights[i, t] * x[sources[i, t]]`."""
+    if axis == x.rank - 1:
+        return filter_axis(x.unsqueeze(-1), axis, sources, weights).squeeze(-1)
+    taps = x.take(axis, sources)
+    if weights is not None:
+        taps = taps * weights.reshape([*weights.shape, *[1] * (x.rank - axis - 1)])
+    return fold_taps(taps, functions.add, [axis + 1])
