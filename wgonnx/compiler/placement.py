@@ -66,13 +66,13 @@ class Placement:
         return x in self.storages and self.storages[x].weight
 
     def _avoid_repeated_work(self) -> None:
-        cheap = _cheap(self.order)
+        inline_anyway = self._tied | _cheap(self.order).keys() | _masks(self.order, self._tied)
         reread: set[Tensor] = set()
         for x in reversed(self.order):
             if x not in self._owner:
                 continue
             owner = self._owner[x]
-            repeated = (owner is None or x in reread) and x not in cheap and x not in self._tied
+            repeated = (owner is None or x in reread) and x not in inline_anyway
             if isinstance(x, Result | Input) or (isinstance(x, Constant) and not x.is_uniform):
                 self._store(x)
             elif isinstance(x, views.Stored):
@@ -158,6 +158,21 @@ def _on_holes(order: Sequence[Tensor]) -> set[Tensor]:
         if isinstance(x, Hole) or not (isinstance(x, Launch) or tied.isdisjoint(x.sources)):
             tied.add(x)
     return tied
+
+
+def _masks(order: Sequence[Tensor], tied: set[Tensor]) -> set[Tensor]:
+    """Work on broadcasts that ends in attention scores. Stored, it would be quadratic in size."""
+    if not tied:
+        return set()
+    spread: set[Tensor] = set()
+    for x in order:
+        if isinstance(x, Map | views.Mapping) and (_rereads(x)[0] or spread.issuperset(x.sources)):
+            spread.add(x)
+    wanted = set(tied)
+    for x in reversed(order):
+        if x in wanted:
+            wanted.update(source for source in x.sources if source in spread)
+    return wanted
 
 
 def _is_virtual(x: Tensor) -> bool:
