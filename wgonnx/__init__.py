@@ -13,10 +13,12 @@ from wgonnx._version import __version__
 from wgonnx.errors import DeviceError, InputError, ModelError, UnsupportedError, WgonnxError
 
 if TYPE_CHECKING:
+    from wgonnx.array import Array
     from wgonnx.ort import InferenceSession
     from wgonnx.session import Session
 
 __all__ = [
+    "Array",
     "DeviceError",
     "InferenceSession",
     "InputError",
@@ -29,6 +31,7 @@ __all__ = [
 
 # These pull in onnx and numpy, which `wgonnx --help` should not have to wait for.
 _LAZY = {
+    "Array": "wgonnx.array",
     "InferenceSession": "wgonnx.ort",
     "Session": "wgonnx.session",
 }

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wgonnx.array import Array
 from wgonnx.errors import InputError
+from wgonnx.gpu.device import Device
 from wgonnx.model import Graph, ValueInfo
-from wgonnx.runtime.values import Datum, Labels, OnHost
+from wgonnx.runtime.machine import Verdict
+from wgonnx.runtime.values import Datum, Labels, OnDevice, OnHost
 from wgonnx.tensor import dim, dtypes
-from wgonnx.tensor.dtypes import DType
 
 
 class Intake:
     """Turns feeds into the state from which a graph runs."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, device: Device) -> None:
+        self._device = device
         self._inputs = {info.name: info for info in graph.inputs}
         read = {name for node in graph.nodes for name in node.reads}
         read.update(info.name for info in graph.outputs)
@@ -35,7 +38,7 @@ class Intake:
         if not isinstance(feeds, Mapping):
             raise InputError(f"feeds must be a dict by input name, not a {type(feeds).__name__}")
         self._check_names(feeds)
-        given = {name: _datum(self._inputs[name], value) for name, value in feeds.items()}
+        given = {name: self._datum(self._inputs[name], value) for name, value in feeds.items()}
         return {
             info.name: given.get(info.name)
             for info in self._used
@@ -56,22 +59,41 @@ class Intake:
             listing = "".join(f"\n  {info.name!r}  {info.type} {_shown(info)}" for info in inputs)
             raise InputError(f"{', and '.join(faults)}. Its inputs are:{listing}")
 
+    def _datum(self, info: ValueInfo, value: Any) -> Datum:
+        if value is None:
+            if not info.type.startswith("optional"):
+                raise InputError(f"{info.name!r} is None, but the model takes a {info.type}")
+            return None
+        if "map(" in info.type:
+            raise InputError(f"{info.name!r} is a {info.type}; wgonnx takes no maps as inputs")
+        if "seq(" in info.type:
+            if not isinstance(value, list | tuple):
+                raise InputError(f"{info.name!r} is a {info.type}, so it takes a list of arrays")
+            return [self._leaf(info, item) for item in value]
+        leaf = self._leaf(info, value)
+        check_shape(info, leaf.shape)
+        return leaf
 
-def _datum(info: ValueInfo, value: Any) -> Datum:
-    if value is None:
-        if not info.type.startswith("optional"):
-            raise InputError(f"{info.name!r} is None, but the model takes a {info.type}")
-        return None
-    if "map(" in info.type:
-        raise InputError(f"{info.name!r} is a {info.type}; wgonnx takes no maps as inputs")
-    if "seq(" in info.type:
-        if not isinstance(value, list | tuple):
-            raise InputError(f"{info.name!r} is a {info.type}, so it takes a list of arrays")
-        arrays = [_converted(info, item) for item in value]
-        return [OnHost(array, _labels(info, array.ndim)) for array in arrays]
-    array = _converted(info, value)
-    check_shape(info, array.shape)
-    return OnHost(array, _labels(info, array.ndim))
+    def _leaf(self, info: ValueInfo, value: Any) -> OnHost | OnDevice:
+        if not isinstance(value, Array):
+            array = _converted(info, value)
+            return OnHost(array, _labels(info, array.ndim))
+        if value._device is not self._device:
+            raise InputError(
+                f"{info.name!r} is an Array on another device than this session's.\n"
+                "  Open the session with device=array.device, or feed array.numpy()."
+            )
+        if info.dtype is not None and value.dtype != info.dtype:
+            fault = f"{info.name!r} is an Array of {value.dtype}"
+            raise InputError(f"{fault}, but the model takes {dtypes.name(info.dtype)}")
+        return value._leaf(_labels(info, len(value.shape)))
+
+
+def verdicts_of(feeds: Mapping[str, Any]) -> Iterable[Verdict]:
+    """What is still to be learnt about the runs that made the Arrays among these feeds."""
+    items = (x for v in feeds.values() for x in (v if isinstance(v, list | tuple) else [v]))
+    chains = {id(x._verdicts): x._verdicts for x in items if isinstance(x, Array)}
+    return dict.fromkeys(verdict for chain in chains.values() for verdict in chain)
 
 
 def _converted(info: ValueInfo, value: Any) -> NDArray[Any]:
@@ -85,17 +107,13 @@ def _converted(info: ValueInfo, value: Any) -> NDArray[Any]:
     if array.dtype == wanted:
         return array
     fault = f"{info.name!r} holds {dtypes.name(array.dtype)} values, but the model takes {wanted}"
-    if not _is_number(array.dtype):
+    if not dtypes.is_number(array.dtype):
         raise InputError(fault.replace("string", "object"))
     converted = dtypes.convert(array, wanted)
     narrowed = array.dtype.kind == "f" and array.itemsize == 8 and wanted == dtypes.FLOAT32
     if (changed := _changed(array, converted, narrowed=narrowed)).any():
         raise InputError(f"{fault}, and converting would change {array[changed].flat[0]}")
     return converted
-
-
-def _is_number(dtype: DType) -> bool:
-    return dtype == dtypes.BOOL or dtypes.is_float(dtype) or dtypes.is_integer(dtype)
 
 
 def _changed(array: NDArray[Any], converted: NDArray[Any], *, narrowed: bool) -> NDArray[np.bool_]:

@@ -5,20 +5,27 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from wgonnx.array import Array
 from wgonnx.errors import InputError, ModelError
-from wgonnx.feeds import Intake
-from wgonnx.gpu.device import Device, default_device
+from wgonnx.feeds import Intake, verdicts_of
+from wgonnx.gpu.device import device_for
 from wgonnx.model import Graph, Source, ValueInfo, load, prune
 from wgonnx.ops.registry import require_supported
 from wgonnx.runtime.machine import Machine, target_of
 from wgonnx.runtime.program import Program
+from wgonnx.runtime.values import Datum, Fixed, Leaf, OnDevice, leaves_of, map_leaves
 from wgonnx.tensor import dtypes
 
+if TYPE_CHECKING:
+    from wgpu import GPUDevice
+
 CACHED_OUTPUT_SETS = 32
+MAX_RECYCLED_BYTES = 8 << 20
+"""A later run may reuse the buffer of a dropped Array up to this size. Larger ones are freed."""
 
 
 class Session:
@@ -28,11 +35,15 @@ class Session:
     >>> session.run({"image": pixels})["probabilities"]
 
     outputs: the values that `run` returns by default; any of the graph's, intermediate ones too.
-    device: where to run. By default, sessions share one device on the best adapter.
+    device: a wgpu device to run on. By default, sessions share one device on the best adapter.
     """
 
     def __init__(
-        self, model: Source, outputs: Sequence[str] | None = None, *, device: Any = None
+        self,
+        model: Source,
+        outputs: Sequence[str] | None = None,
+        *,
+        device: GPUDevice | None = None,
     ) -> None:
         self._model = load(model)
         graph = self._model.graph
@@ -40,10 +51,11 @@ class Session:
         self._outputs = tuple(info.name for info in graph.outputs)
         if outputs is not None:
             self._outputs = _names(outputs)
-        self._graph, _ = self._select(self._outputs)
+        self._graph = self._select(self._outputs)
         _warn_of_float64(self._graph)
 
-        self._device: Device = default_device() if device is None else device
+        self._device = device_for(device)
+        self._intake = lru_cache(CACHED_OUTPUT_SETS)(partial(Intake, device=self._device))
         self._lock = threading.Lock()
         with self._device.guarded():
             self._machine = Machine(self._device, target_of(self._device))
@@ -75,33 +87,82 @@ class Session:
         """The adapter's name, back end and kind."""
         return self._device.description
 
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
-        """Run the model on arrays or nested lists, and return new arrays by name.
+    @property
+    def device(self) -> GPUDevice:
+        """The wgpu device, for other sessions, Arrays and your own shaders to share."""
+        return self._device.raw
 
-        `outputs` may name any values of the graph. Only what they need is computed.
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        keep: bool | Iterable[str] = False,
+    ) -> dict[str, Any]:
+        """Run the model on arrays, Arrays or nested lists, and return new arrays by name.
+
+        outputs: any values of the graph. Only what they need is computed.
+        keep: the outputs to leave on the GPU as `Array`s, or True for all but strings. If all
+            are kept, the call does not wait for the GPU, and a fault such as an index out of
+            range is raised when something that follows from them is read.
         """
         names = self._outputs if outputs is None else _names(outputs)
-        graph, intake = self._select(names)
-        state = intake(feeds)
+        graph, kept = self._select(names), _positions(keep, names)
+        state = self._intake(graph)(feeds)
         machine = self._machine
         with self._lock, self._device.guarded():
-            machine.reset()
-            arrays = machine.download(self._program.run(graph, state))
-            machine.finish()
-        return dict(zip(names, arrays, strict=True))
+            machine.reset(verdicts_of(feeds))
+            results = self._program.run(graph, state, kept)
+            staying = {names[n]: results[n] for n in kept if _holds_numbers(results[n])}
+            leaving = {n: x for n, x in zip(names, results, strict=True) if n not in staying}
+            values = dict(zip(leaving, machine.download([*leaving.values()]), strict=True))
+            if leaving or not staying:
+                machine.settle()
+            values.update(zip(staying, self._arrays([*staying.values()]), strict=True))
+        return {name: values[name] for name in names}
+
+    def _arrays(self, data: list[Datum]) -> list[Any]:
+        values = map_leaves(self._machine.resident, data)
+        verdicts = self._machine.defer()
+
+        def array(value: OnDevice) -> Array:
+            if value.bytes > MAX_RECYCLED_BYTES:
+                value.lease.detach()
+            return Array._of(self._device, value, verdicts)
+
+        return list(map_leaves(array, values))
 
 
-def _names(outputs: Sequence[str]) -> tuple[str, ...]:
-    names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
-    if not all(isinstance(name, str) for name in names):
-        raise InputError(f"outputs must be a list of names, not {outputs!r}")
-    return names
+def _names(outputs: Iterable[str], role: str = "outputs") -> tuple[str, ...]:
+    listed = isinstance(outputs, Iterable) and not isinstance(outputs, str)
+    names = tuple(outputs) if listed else (outputs,)
+    strings = tuple(name for name in names if isinstance(name, str))
+    if len(strings) != len(names):
+        raise InputError(f"{role} must be a list of names, not {outputs!r}")
+    return strings
 
 
-def _selection(graph: Graph, outputs: tuple[str, ...]) -> tuple[Graph, Intake]:
+def _positions(keep: bool | Iterable[str] | None, names: Sequence[str]) -> tuple[int, ...]:
+    if keep is None or isinstance(keep, bool):
+        return tuple(range(len(names))) if keep else ()
+    wanted = set(_names(keep, "keep"))
+    if unknown := sorted(wanted.difference(names)):
+        raise InputError(
+            f"cannot keep {', '.join(map(repr, unknown))}: the outputs of this run are "
+            f"{', '.join(map(repr, names))}"
+        )
+    return tuple(number for number, name in enumerate(names) if name in wanted)
+
+
+def _holds_numbers(datum: Datum) -> bool:
+    leaves: Iterable[Leaf] = leaves_of(datum)
+    return all(dtypes.is_number((x.tensor if isinstance(x, Fixed) else x).dtype) for x in leaves)
+
+
+def _selection(graph: Graph, outputs: tuple[str, ...]) -> Graph:
     pruned = prune(graph, outputs)
     require_supported(pruned)
-    return pruned, Intake(pruned)
+    return pruned
 
 
 def _has_fixed_shape(info: ValueInfo) -> bool:

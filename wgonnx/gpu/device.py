@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from wgonnx.errors import DeviceError
+from wgonnx.errors import DeviceError, InputError
 from wgonnx.gpu import adapters
 
 # WebGPU's buffer usage flags, named here so that importing this module does not import wgpu.
@@ -42,6 +43,8 @@ class Buffer:
 
     raw: Any
     size: int
+    shared: bool = False
+    """Whether the user holds it too, and so may have mapped or destroyed it."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,15 @@ class Layout:
     has_steps: bool
 
 
+_wrappers: WeakValueDictionary[int, Device] = WeakValueDictionary()
+"""By the id of the wgpu device, which its wrapper keeps alive."""
+
+
 class Device:
     def __init__(self, raw: Any) -> None:
         self.raw = raw
+        _wrappers[id(raw)] = self
+        self._buffers: WeakSet[Buffer] = WeakSet()
         self.info = dict(raw.adapter.info)
         self.description = adapters.describe(self.info)
         self.limits: dict[str, int] = dict(raw.limits)
@@ -69,10 +78,29 @@ class Device:
             entries=[_entry(0, "uniform", has_dynamic_offset=True)]
         )
 
+    @property
+    def live_bytes(self) -> int:
+        """The size of all the buffers that we have made and still hold."""
+        return sum(buffer.size for buffer in self._buffers)
+
     def buffer(self, size: int, usage: int = STORAGE | COPY_SRC | COPY_DST) -> Buffer:
         size = max(16, -(-size // 16) * 16)  # An array of vec4 needs whole elements.
         self.counts["buffers"] += 1
-        return Buffer(self.raw.create_buffer(size=size, usage=usage), size)
+        buffer = Buffer(self.raw.create_buffer(size=size, usage=usage), size)
+        self._buffers.add(buffer)
+        return buffer
+
+    def require_usable(self, buffer: Buffer) -> None:
+        """Submitting work on a mapped or destroyed buffer would end the process."""
+        import wgpu
+
+        if buffer.raw.map_state != "unmapped":
+            raise InputError("an Array's buffer is mapped: unmap it first")
+        layout, _ = self._bindings(Layout(has_sizes=False, writable=(False,), has_steps=False))
+        try:
+            self._group(layout, [(buffer, 0, 4)])
+        except wgpu.GPUError as error:
+            raise InputError("an Array's buffer has been destroyed") from error
 
     def bind_group(
         self, layout: Layout, sizes: tuple[Buffer, int, int] | None, buffers: Sequence[Buffer]
@@ -160,3 +188,15 @@ def default_device() -> Device:
         if not _shared:
             _shared.append(open_device(baseline=os.environ.get("WGONNX_BASELINE") == "1"))
         return _shared[0]
+
+
+def device_for(given: Any) -> Device:
+    """The one wrapper of the wgpu device that a user has given, or else the default device."""
+    if given is None or isinstance(given, Device):
+        return given or default_device()
+    import wgpu
+
+    if not isinstance(given, wgpu.GPUDevice):
+        raise InputError(f"device must be a wgpu.GPUDevice, not {given!r}")
+    with _opening:
+        return _wrappers.get(id(given)) or Device(given)

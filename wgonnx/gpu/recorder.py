@@ -59,6 +59,7 @@ class Recorder:
 
     def copy(self, source: Buffer, start: int, target: Buffer, offset: int, size: int) -> None:
         self._open().copy_buffer_to_buffer(source.raw, start, target.raw, offset, size)
+        self.device.counts["copies"] += 1
 
     def clear(self, buffer: Buffer) -> None:
         self._open().clear_buffer(buffer.raw)

@@ -26,6 +26,8 @@ class Weight:
     """Return the whole array, which the caller must not change. Large ones are not kept."""
     read_rows: Callable[[int, int], NDArray[Any]] | None = None
     """How to get part of the first axis without the rest, where that is possible."""
+    read_flat: Callable[[int, int], NDArray[Any]] | None = None
+    """The same for a range of the flattened array."""
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Weight:

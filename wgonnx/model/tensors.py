@@ -68,7 +68,9 @@ def raw_weight(tensor: TensorProto, payload: Span) -> Weight:
     def read_rows(start: int, stop: int) -> NDArray[Any]:
         return elements(start * row, stop * row).reshape(stop - start, *shape[1:])
 
-    return Weight(dtype, shape, lambda: elements(0, math.prod(shape)).reshape(shape), read_rows)
+    return Weight(
+        dtype, shape, lambda: elements(0, math.prod(shape)).reshape(shape), read_rows, elements
+    )
 
 
 def typed_weight(tensor: TensorProto) -> Weight:

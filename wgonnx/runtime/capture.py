@@ -6,12 +6,13 @@ again and this time gets what it asked for.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wgonnx.compiler.dry import empty_scans
 from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.trace import Cursor, Tracer, Weights
 from wgonnx.errors import InputError, MisfitError, WgonnxError
@@ -19,8 +20,9 @@ from wgonnx.model import Graph, Node
 from wgonnx.runtime.loop import Loop
 from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.plan import Action, Pause, Plan, Runner
+from wgonnx.runtime.sequences import TracedBundle
 from wgonnx.runtime.signature import Reading, Signature, content_of, outline
-from wgonnx.runtime.values import Datum, Fixed, Leaf, OnHost, map_leaves
+from wgonnx.runtime.values import Bundle, Datum, Fixed, Leaf, OnHost, map_leaves
 from wgonnx.tensor import Dim, Tensor, Value, dim, dtypes, sizes
 from wgonnx.tensor.core import Rewriter, postorder
 from wgonnx.tensor.launches import Call, Launch
@@ -50,7 +52,7 @@ class Capture(Tracer):
         self._read: dict[int, Tensor] = {}
         self._asked = 0
 
-    def plan(self, cursor: Cursor, state: Mapping[str, Datum]) -> Plan:
+    def plan(self, cursor: Cursor, state: Mapping[str, Datum], kept: Collection[int]) -> Plan:
         with dim.consulting(self._guards), hosted_by(self):
             numbers = iter(range(len(self._signature.leaves)))
             for name, datum in state.items():
@@ -63,7 +65,7 @@ class Capture(Tracer):
                 names = self.live_names() + [n for n in self.scope if n.startswith(ANSWER)]
                 alive = {name: self.scope[name] for name in names}
             plan = (self._machine, self._signature, self._guards, self._readings)
-            return Plan(*plan, results, alive, pause)
+            return Plan(*plan, results, alive, pause, kept)
 
     def _admit(self, leaf: Leaf, number: int) -> Tensor:
         if isinstance(leaf, Fixed):
@@ -71,6 +73,8 @@ class Capture(Tracer):
         shape = [
             size if size >= 0 else self._symbols[~size] for size in self._signature.axes[number]
         ]
+        if isinstance(leaf, Bundle):
+            return TracedBundle(shape, number, lambda *ask: self._pause(self._next_answer(), *ask))
         x = Input(shape, leaf.dtype, number)
         return self._symbolic(x) if isinstance(leaf, OnHost) and leaf.is_sizes else x
 
@@ -149,7 +153,11 @@ class Capture(Tracer):
         scope = scope or {}
         limits = [x if x is None else self._from_feeds(x, x) for x in (trips, going)]
         action = Loop(self._machine, self.node, body, list(scope))
-        return self._pause(self._next_answer(), action, [*limits, list(carried), *scope.values()])
+        arguments = [*limits, list(carried), *scope.values()]
+        results = self._pause(self._next_answer(), action, arguments)
+        if None in results[len(carried) :]:
+            return [*carried, *empty_scans(body, carried, {**self.scope, **scope}, self.weights)]
+        return results
 
     def _next_answer(self) -> str:
         self._asked += 1

@@ -7,7 +7,7 @@ bind groups, are rebuilt when a tensor outgrows them, and then with room to grow
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.memory import Part
 from wgonnx.gpu.device import COPY_DST, UNIFORM, UNIFORM_ALIGNMENT, Buffer, Layout
 from wgonnx.gpu.recorder import Command
+from wgonnx.progress import progress
 from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.values import Leaf, Lease, OnDevice, OnHost, Ring
 from wgonnx.tensor import Dim, Tensor, dim
@@ -62,7 +63,9 @@ class Executable:
         self._feeds = {s: number for s, number in inputs.items() if number in on_host}
         self._borrowed = {s: number for s, number in inputs.items() if number not in on_host}
         self._rings = {storage: Ring(machine.device) for storage in schedule.outputs}
-        self._weights = {s: machine.weight(s, self._precompute) for s in used if s.weight}
+        weights = [storage for storage in used if storage.weight]
+        with progress("Loading weights", sum(int(s.bytes) for s in weights)) as advance:
+            self._weights = {s: machine.weight(s, self._precompute, advance) for s in weights}
         self.slots = memory.share(schedule, apart={*self._borrowed, *self._rings})
         self._bytes = {
             storage: [self._number(storage.part_size(part)) for part in range(storage.parts)]
@@ -83,17 +86,22 @@ class Executable:
         self._buffers: dict[Part, Buffer] = {}
         self._commands: list[tuple[Step, Command]] = []
 
-    def run(self, symbols: tuple[int, ...], arguments: Sequence[Leaf]) -> list[Lease]:
-        """Record one run, and return the buffers of the schedule's outputs."""
+    def run(
+        self, symbols: tuple[int, ...], arguments: Sequence[Leaf], given: Mapping[int, Lease]
+    ) -> list[Lease]:
+        """Record one run, and return the buffers of the outputs. Some of those may be `given`."""
         machine = self.machine
         if symbols != self._symbols:
             self._resize(symbols)
+        placed = {self.schedule.outputs[number]: lease for number, lease in given.items()}
         leases = {
             storage: ring.take(self._needed(storage), self._roomy(storage))
             for storage, ring in self._rings.items()
+            if storage not in placed
         }
-        if machine.poison:
-            self._poison(leases.values())
+        machine.spoil(self._scratch or ())
+        machine.spoil(buffer for lease in leases.values() for buffer in lease.buffers)
+        leases.update(placed)
         for storage, number in self._feeds.items():
             feed = arguments[number]
             assert isinstance(feed, OnHost)
@@ -102,7 +110,7 @@ class Executable:
         for storage, number in self._borrowed.items():
             argument = arguments[number]
             assert isinstance(argument, OnDevice)
-            leases[storage] = argument.lease
+            leases[storage] = machine.plain(argument)
         machine.may_fault |= self._may_fault
         machine.recorder.dispatch(
             [
@@ -145,7 +153,7 @@ class Executable:
         guards = Guards()
         with dim.consulting(guards):
             schedule = fuse([constant], self.machine.target, precompute=False)
-            return Executable(self.machine, schedule, guards, ()).run((), ())[0]
+            return Executable(self.machine, schedule, guards, ()).run((), (), {})[0]
 
     def _resize(self, symbols: tuple[int, ...]) -> None:
         self._symbols = None  # Until all is in place, in case we are interrupted.
@@ -220,10 +228,6 @@ class Executable:
             forget = _forgetting(weakref.ref(step))
             groups[tuple(weakref.ref(buffer, forget) for buffer in lent.values())] = group
         return group
-
-    def _poison(self, leases: Collection[Lease]) -> None:
-        for buffer in [*(self._scratch or ()), *(b for lease in leases for b in lease.buffers)]:
-            self.machine.recorder.write(buffer, np.full(buffer.size // 4, 0x7FC00BAD, np.uint32))
 
 
 def _forgetting(owner: weakref.ref[Step]) -> Any:

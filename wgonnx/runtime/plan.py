@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from wgonnx.compiler.appends import in_place
 from wgonnx.compiler.fuse import fuse
 from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.lower import lower
@@ -25,6 +26,7 @@ from wgonnx.runtime.values import (
     Lease,
     OnDevice,
     OnHost,
+    leaves_of,
     map_leaves,
 )
 from wgonnx.tensor import Dim, Tensor, Value, dtypes
@@ -54,7 +56,10 @@ Maker: TypeAlias = Callable[[Sequence[Leaf], list[int], list[Lease]], Leaf]
 
 
 class Plan:
-    """`results` are the graph's outputs or, at a pause, the arguments of its action."""
+    """`results` are the graph's outputs or, at a pause, the arguments of its action.
+
+    `kept` has the positions of the outputs that the user keeps on the device.
+    """
 
     def __init__(
         self,
@@ -65,6 +70,7 @@ class Plan:
         results: list[Value],
         alive: Mapping[str, Value],
         pause: Pause | None,
+        kept: Collection[int],
     ) -> None:
         self.pause, self._readings = pause, readings
         self._dims: list[Dim] = []
@@ -72,9 +78,16 @@ class Plan:
         self._results = map_leaves(self._maker, results)
         self._alive = {name: map_leaves(self._keeper, value) for name, value in alive.items()}
 
-        outputs = lower(recognise(self._computed), machine.target)
         on_host = {n for n, leaf in enumerate(signature.leaves) if isinstance(leaf, OnHost)}
-        self.executable = Executable(machine, fuse(outputs, machine.target), guards, on_host)
+        lasting = set() if pause else set(leaves_of([results[number] for number in kept]))
+        numbers = [number for number, x in enumerate(self._computed) if x in lasting]
+        outputs, appends = in_place(recognise(self._computed), numbers, on_host)
+        self._appends = [
+            (append.output, append.argument, self._span([append.runs, append.filled, append.pitch]))
+            for append in appends
+        ]
+        schedule = fuse(lower(outputs, machine.target), machine.target)
+        self.executable = Executable(machine, schedule, guards, on_host)
         self._computed = []
         self._holds, self._evaluate = guards.checker(), guards.evaluator(self._dims)
         self._symbols: tuple[int, ...] | None = None
@@ -93,7 +106,12 @@ class Plan:
     ) -> tuple[list[Datum], dict[str, Datum]]:
         if symbols != self._symbols:
             self._sizes, self._symbols = self._evaluate(*symbols), symbols
-        leases = self.executable.run(symbols, leaves)
+        extended = {}
+        for output, argument, span in self._appends:
+            old = leaves[argument]
+            assert isinstance(old, OnDevice)
+            extended[output] = self.executable.machine.extend(old, *self._sizes[span])
+        leases = self.executable.run(symbols, leaves, extended)
 
         def make(maker: Maker) -> Leaf:
             return maker(leaves, self._sizes, leases)

@@ -12,7 +12,7 @@ from wgonnx.runtime.capture import Capture
 from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.plan import Plan
 from wgonnx.runtime.signature import Signature
-from wgonnx.runtime.values import Datum
+from wgonnx.runtime.values import Datum, OnDevice
 
 CACHED_SIGNATURES = 256
 PLANS_PER_SIGNATURE = 12
@@ -30,12 +30,17 @@ class Program:
     def plans(self) -> list[Plan]:
         return [plan for plans in self._plans.values() for plan in plans]
 
-    def run(self, graph: Graph, state: Mapping[str, Datum]) -> list[Datum]:
-        """Record the graph's work. `state` has its inputs, and what it reads from outside."""
+    def run(
+        self, graph: Graph, state: Mapping[str, Datum], kept: tuple[int, ...] = ()
+    ) -> list[Datum]:
+        """Record the graph's work. `state` has its inputs, and what it reads from outside.
+
+        `kept` has the positions of the outputs that will stay on the device.
+        """
         cursor: Cursor = ((graph, 0),)
         while True:
             signature = Signature(state)
-            plan, symbols = self._plan(cursor, state, signature)
+            plan, symbols = self._plan(cursor, state, signature, kept)
             results, alive = plan.run(symbols, signature.leaves)
             if plan.pause is None:
                 return results
@@ -43,9 +48,16 @@ class Program:
             cursor, state = plan.pause.cursor, alive
 
     def _plan(
-        self, cursor: Cursor, state: Mapping[str, Datum], signature: Signature
+        self,
+        cursor: Cursor,
+        state: Mapping[str, Datum],
+        signature: Signature,
+        kept: tuple[int, ...],
     ) -> tuple[Plan, tuple[int, ...]]:
-        key = cursor, signature.key
+        # Keeping changes a plan only if that lets something on the device grow in place.
+        if not any(isinstance(leaf, OnDevice) for leaf in signature.leaves):
+            kept = ()
+        key = cursor, signature.key, kept
         plans = self._plans.setdefault(key, [])
         self._plans.move_to_end(key)
         if len(self._plans) > CACHED_SIGNATURES:
@@ -53,7 +65,9 @@ class Program:
         for plan in plans:
             if (symbols := plan.bind(signature)) is not None:
                 return plan, symbols
-        plan = Capture(self.machine, self._weights, signature, self._blame).plan(cursor, state)
+        plan = Capture(self.machine, self._weights, signature, self._blame).plan(
+            cursor, state, kept
+        )
         plans[:] = [plan, *plans[: PLANS_PER_SIGNATURE - 1]]
         symbols = plan.bind(signature)
         assert symbols is not None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +13,9 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from wgonnx.gpu.device import Buffer, Device
-from wgonnx.tensor import Tensor
+from wgonnx.tensor import Tensor, dtypes
 from wgonnx.tensor.core import fingerprint
-from wgonnx.tensor.dtypes import DType
+from wgonnx.tensor.dtypes import SEQUENCE, DType
 
 Labels: TypeAlias = tuple[str | None, ...]
 """For each axis, a name if its size may change from run to run."""
@@ -37,11 +39,37 @@ class OnHost:
         return self.array.shape
 
 
+class Room:
+    """Spare capacity: a tensor lies in `runs` equal pieces, which start `pitch` bytes apart.
+
+    The tensors that share a room are each a beginning of the next, so only the longest may grow.
+    """
+
+    def __init__(self, runs: int, filled: int, pitch: int) -> None:
+        self.runs, self.pitch = runs, pitch
+        self._filled = filled
+        self._lock = threading.Lock()
+
+    def claim(self, start: int, stop: int) -> bool:
+        """Take these bytes of each run, unless somebody has been there first."""
+        with self._lock:
+            if free := start == self._filled:
+                self._filled = stop
+            return free
+
+
 @dataclass(frozen=True, eq=False)
 class Lease:
-    """A claim on buffers. While it lives, no plan writes to them."""
+    """A claim on buffers. While it lives, no plan overwrites what they hold."""
 
     buffers: tuple[Buffer, ...]
+    room: Room | None = None
+    ring: weakref.ref[Ring] | None = None
+
+    def detach(self) -> None:
+        """Never use these buffers again, so that their memory goes when the lease does."""
+        if self.ring and (ring := self.ring()):
+            ring.forget(self.buffers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +78,10 @@ class OnDevice:
     dtype: DType
     shape: tuple[int, ...]
     labels: Labels
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * dtypes.on_device(self.dtype).itemsize
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +95,20 @@ class Fixed:
         return fingerprint(self.tensor)
 
 
-Leaf: TypeAlias = OnHost | OnDevice | Fixed
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """A sequence that counts as one value, so that a plan holds whatever its length."""
+
+    items: tuple[OnHost | OnDevice, ...]
+    dtype = SEQUENCE
+    labels = ("length",)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.items),)
+
+
+Leaf: TypeAlias = OnHost | OnDevice | Fixed | Bundle
 Datum: TypeAlias = Leaf | list["Datum"] | None
 
 
@@ -72,6 +117,18 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, list):
         return [map_leaves(function, item) for item in tree]
     return None if tree is None else function(tree)
+
+
+def varying(datum: Any) -> Any:
+    """A small constant as an argument, so that the plan that takes it holds for others too."""
+    if isinstance(datum, Fixed) and (array := datum.tensor.host) is not None:
+        return OnHost(array, (None,) * array.ndim)
+    return datum
+
+
+def unbundled(tree: Any) -> Any:
+    """The same values, with a list in the place of each bundle."""
+    return map_leaves(lambda leaf: list(leaf.items) if isinstance(leaf, Bundle) else leaf, tree)
 
 
 def leaves_of(tree: Any) -> Iterator[Any]:
@@ -90,18 +147,25 @@ class Ring:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._entries: list[tuple[tuple[Buffer, ...], weakref.ref[Lease]]] = []
+        self._entries: dict[tuple[Buffer, ...], weakref.ref[Lease]] = {}
 
     def take(self, needed: Sequence[int], ample: Sequence[int]) -> Lease:
         """Free buffers of the `needed` sizes at least. New ones get the `ample` sizes."""
-        for number, (buffers, holder) in enumerate(self._entries):
+        # An Array may call `forget` from any thread, so these loops go over copies.
+        for buffers, holder in self._entries.copy().items():
             fits = len(buffers) == len(needed) and buffers[-1].size >= needed[-1]
-            if fits and holder() is None:
-                lease = Lease(buffers)
-                self._entries[number] = buffers, weakref.ref(lease)
-                return lease
-        held = [entry for entry in self._entries if entry[1]() is not None]
-        self._entries = held[1 - self.SPARES :]
-        lease = Lease(tuple(map(self._device.buffer, ample)))
-        self._entries.append((lease.buffers, weakref.ref(lease)))
+            if fits and holder() is None and buffers in self._entries:
+                return self._lease(buffers)
+        entries = self._entries.copy()
+        held = [buffers for buffers, holder in entries.items() if holder() is not None]
+        for buffers in entries.keys() - held[1 - self.SPARES :]:
+            self.forget(buffers)
+        return self._lease(tuple(map(self._device.buffer, ample)))
+
+    def forget(self, buffers: tuple[Buffer, ...]) -> None:
+        self._entries.pop(buffers, None)
+
+    def _lease(self, buffers: tuple[Buffer, ...]) -> Lease:
+        lease = Lease(buffers, ring=weakref.ref(self))
+        self._entries[buffers] = weakref.ref(lease)
         return lease

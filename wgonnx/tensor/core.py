@@ -245,6 +245,10 @@ class Rewriter:
         self._done: dict[Tensor, Tensor] = {}
         self._alike: dict[tuple[Any, ...], Tensor] = {}
 
+    def substitute(self, old: Tensor, new: Tensor) -> None:
+        """Have whatever is rewritten from now on read `new` in the place of `old`."""
+        self._done[old] = new
+
     def __call__(self, roots: Sequence[Tensor]) -> list[Tensor]:
         """A rule may call this on what it builds, to have that rewritten too."""
         for old in postorder(roots, skip=self._done):

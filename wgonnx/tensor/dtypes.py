@@ -26,8 +26,12 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INT8, INT32, INT64 = np.dtype("int8"), np.dtype("int32"), np.dtype("int64")
 UINT8, UINT32, UINT64 = np.dtype("uint8"), np.dtype("uint32"), np.dtype("uint64")
+SEQUENCE = np.dtype([("sequence", object)])
+"""Marks a sequence whose items a trace does not see."""
+MAP = np.dtype([("map", object)])
+"""Each element is a dict, on the host. A vector of them is ONNX's sequence of maps."""
 
-_finfo: Any = ml_dtypes.finfo
+float_info: Any = ml_dtypes.finfo
 _iinfo: Any = ml_dtypes.iinfo
 
 _WGSL = {"bool": "u32", "i64": "vec2u", "u64": "vec2u"}
@@ -59,10 +63,14 @@ def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 
 
+def is_number(dtype: DType) -> bool:
+    return dtype == BOOL or is_float(dtype) or is_integer(dtype)
+
+
 @cache
 def bits(dtype: DType) -> int:
     if is_float(dtype):
-        return int(_finfo(dtype).bits)
+        return int(float_info(dtype).bits)
     return int(_iinfo(dtype).bits) if is_integer(dtype) else 8 * dtype.itemsize
 
 
@@ -70,7 +78,7 @@ def bits(dtype: DType) -> int:
 def limits(dtype: DType) -> tuple[float, float]:
     """The least and the greatest finite value that a shader can hold in this type."""
     if is_float(dtype):
-        floats = _finfo(FLOAT32 if dtype == FLOAT64 else dtype)
+        floats = float_info(FLOAT32 if dtype == FLOAT64 else dtype)
         return float(floats.min), float(floats.max)
     if dtype == BOOL:
         return 0, 1
@@ -109,7 +117,7 @@ def packed_bits(dtype: DType) -> int | None:
 
 
 def name(dtype: DType) -> str:
-    return "string" if dtype == STRING else dtype.name
+    return dtype.names[0] if dtype.names else "string" if dtype == STRING else dtype.name
 
 
 def convert(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:

@@ -27,6 +27,11 @@ class Pad(View):
     def details(self) -> Hashable:
         return self.before
 
+    @property
+    def pieces(self) -> list[tuple[Tensor, Shape]]:
+        """The sources that show in it, each with the coordinates at which it starts."""
+        return [(self.source, self.before)]
+
     def arrange(self, *arrays: NDArray[Any]) -> NDArray[Any]:
         source, fill = arrays
         dtype = object if fill.dtype == object else source.dtype
@@ -49,6 +54,15 @@ class Concat(View):
     @property
     def details(self) -> Hashable:
         return self.along
+
+    @property
+    def pieces(self) -> list[tuple[Tensor, Shape]]:
+        pieces = []
+        start: list[Dim] = [0] * self.rank
+        for part in self.sources:
+            pieces.append((part, tuple(start)))
+            start[self.along] += part.shape[self.along]
+        return pieces
 
     def arrange(self, *arrays: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate(arrays, self.along)

@@ -62,7 +62,7 @@ class Mapping(View):
 class Reshape(Mapping):
     def locate(self, coordinates: Shape) -> Shape:
         located: list[Dim] = []
-        for mine, theirs in _matching_runs(self.shape, self.source.shape):
+        for mine, theirs in matching_runs(self.shape, self.source.shape):
             position = ravel(coordinates[mine], self.shape[mine])
             located += unravel(position, self.source.shape[theirs])
         return tuple(located)
@@ -232,7 +232,7 @@ def windows(x: Tensor, axis: int, count: Dim, size: Dim, step: int, gap: int) ->
 
 
 @dim.remember
-def _matching_runs(a: Shape, b: Shape) -> list[tuple[slice, slice]]:
+def matching_runs(a: Shape, b: Shape) -> list[tuple[slice, slice]]:
     """Cut two shapes of one size into runs of axes that hold the same elements."""
     runs = []
     start_a = start_b = 0

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from wgonnx.tensor import Dim, Shape, Tensor, dim, dtypes, views
-from wgonnx.tensor.dim import Atom, Expr
+from wgonnx.tensor.dim import Atom
 from wgonnx.tensor.division import by_index, ravel, within
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
@@ -145,7 +145,7 @@ class Body:
         return [self.let(code.format(*scalars)) for scalars in zip(*operands, strict=True)]
 
     def _joined(self, tensor: Pad | Concat, places: Places) -> list[str]:
-        pieces = _pieces(tensor)
+        pieces = tensor.pieces
         conditions = [
             [self._inside(place, piece.shape, start, tensor.shape) for piece, start in pieces]
             for place in places
@@ -216,18 +216,6 @@ class Body:
     def _new_name(self) -> str:
         self._names += 1
         return f"t{self._names}"
-
-
-def _pieces(tensor: Pad | Concat) -> list[tuple[Tensor, Shape]]:
-    """The sources that show in a tensor, each with the coordinates at which it starts."""
-    if isinstance(tensor, Pad):
-        return [(tensor.source, tensor.before)]
-    pieces = []
-    start: list[int | Expr] = [0] * tensor.rank
-    for part in tensor.sources:
-        pieces.append((part, tuple(start)))
-        start[tensor.along] += part.shape[tensor.along]
-    return pieces
 
 
 def _unpack(word: str, place: str, dtype: dtypes.DType) -> str:

@@ -1,0 +1,164 @@
+"""`Array`: a tensor that stays on the GPU between runs."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from wgonnx.errors import InputError
+from wgonnx.gpu.device import COPY_SRC, STORAGE, Buffer, Device, device_for
+from wgonnx.runtime.machine import Machine, Verdict, target_of
+from wgonnx.runtime.values import Labels, Lease, OnDevice, OnHost
+from wgonnx.tensor import dim, dtypes
+from wgonnx.tensor.dtypes import DType
+
+if TYPE_CHECKING:
+    from wgpu import GPUBuffer, GPUDevice
+
+
+class Array:
+    """A tensor on the device, which any session on that device takes as a feed.
+
+    `Session.run(feeds, keep=...)` returns these, and `Array(data)` uploads one. It never changes
+    value, and its memory is freed when it is dropped.
+    """
+
+    _device: Device
+    _value: OnDevice
+    _verdicts: tuple[Verdict, ...] = ()
+    """Of the runs that led to it, which may have failed without anybody having looked."""
+
+    def __init__(
+        self, data: ArrayLike, dtype: DTypeLike | None = None, *, device: GPUDevice | None = None
+    ) -> None:
+        try:
+            array = np.asarray(data, dtype)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"the data cannot be read as an array: {error}") from None
+        _require_numbers(array.dtype)
+        self._device = device_for(device)
+        with self._machine() as machine:
+            self._value = machine.resident(OnHost(array, (None,) * array.ndim))
+
+    @classmethod
+    def from_buffer(
+        cls, buffer: GPUBuffer, shape: Iterable[int], dtype: DTypeLike = np.float32
+    ) -> Self:
+        """An Array over your buffer, with no copy. See `Array.buffer` for the layout.
+
+        The buffer needs the usages STORAGE and COPY_SRC. wgonnx never writes to it. You may, and
+        a run sees whatever you have submitted before it.
+        """
+        import wgpu
+
+        if not isinstance(buffer, wgpu.GPUBuffer):
+            raise InputError(f"from_buffer takes a wgpu.GPUBuffer, not a {type(buffer).__name__}")
+        try:
+            sizes, element = tuple(map(operator.index, shape)), np.dtype(dtype)
+        except TypeError as error:
+            raise InputError(f"{shape!r} and {dtype!r} are no shape and type: {error}") from None
+        _require_numbers(element)
+        if any(size < 0 for size in sizes):
+            raise InputError(f"the shape {dim.show(sizes)} has a negative size")
+        if ~buffer.usage & (STORAGE | COPY_SRC):
+            raise InputError("the buffer must be created with the usages STORAGE and COPY_SRC")
+        lease = Lease((Buffer(buffer, buffer.size, shared=True),))
+        value = OnDevice(lease, element, sizes, (None,) * len(sizes))
+        if buffer.size < value.bytes:
+            raise InputError(
+                f"{element} {dim.show(sizes)} takes {value.bytes:,} bytes on the device, "
+                f"but the buffer has {buffer.size:,}"
+            )
+        return cls._of(device_for(buffer._device), value)
+
+    @classmethod
+    def _of(cls, device: Device, value: OnDevice, verdicts: tuple[Verdict, ...] = ()) -> Self:
+        array = cls.__new__(cls)
+        array._device, array._value, array._verdicts = device, value, verdicts
+        return array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def device(self) -> GPUDevice:
+        return self._device.raw
+
+    @property
+    def buffer(self) -> GPUBuffer:
+        """Its elements, in row-major order from offset 0, for your own shaders to read.
+
+        Each takes one word: f32 for all floats, i32 or u32 for integers of up to 32 bits, and u32
+        for bool. A 64-bit integer takes two, the low one first. The buffer may be longer than the
+        data, and has the usages STORAGE and COPY_SRC. wgonnx never writes to it again.
+        """
+        value = self._value
+        if value.lease.room is not None or len(value.lease.buffers) != 1:
+            with self._machine() as machine:
+                if value.bytes > (limit := self._device.limits["max-buffer-size"]):
+                    raise InputError(f"{self} does not fit this device's {limit:,} bytes a buffer")
+                value = self._value = replace(value, lease=machine.copied(value, [value.bytes]))
+        value.lease.detach()
+        (buffer,) = value.lease.buffers
+        buffer.shared = True
+        return buffer.raw
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the GPU, and return a new array. Raises the error of a run that has failed."""
+        with self._machine() as machine:
+            machine.reset(self._verdicts)
+            array: NDArray[Any] = machine.download([self._leaf(self._value.labels)])[0]
+            machine.settle()
+        return array
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("an Array is on the GPU, so it cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"Array({self.dtype} {dim.show(self.shape)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("an Array lives on its GPU, and cannot be pickled: use its .numpy()")
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _leaf(self, labels: Labels) -> OnDevice | OnHost:
+        """As a plan takes it. Empty tensors never reach the device."""
+        value = self._value
+        if math.prod(value.shape) == 0:
+            return OnHost(np.empty(value.shape, value.dtype), labels)
+        for buffer in value.lease.buffers:
+            if buffer.shared:
+                self._device.require_usable(buffer)
+        return OnDevice(value.lease, value.dtype, value.shape, labels)
+
+    @contextmanager
+    def _machine(self) -> Iterator[Machine]:
+        """One of its own, so that an Array neither waits for a session nor keeps one alive."""
+        with self._device.guarded():
+            machine = Machine(self._device, target_of(self._device))
+            yield machine
+            machine.recorder.submit()
+
+
+def _require_numbers(dtype: DType) -> None:
+    if not dtypes.is_number(dtype):
+        raise InputError(f"an Array holds numbers or bools, not {dtype} values")

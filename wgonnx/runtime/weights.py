@@ -1,0 +1,186 @@
+"""Reads a view of weights piece by piece, so that the host never holds much of a large one.
+
+A piece is a box: a range along each axis. Each view knows which box of its source it needs for
+one of its own, so a transposed or packed weight fetches just that from the file.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgonnx.model import Weight
+from wgonnx.tensor import Tensor, views
+from wgonnx.tensor.core import postorder
+from wgonnx.tensor.joins import Concat, Pad
+from wgonnx.tensor.leaves import Constant
+
+Box: TypeAlias = Sequence[range]
+
+PIECE_BYTES = 8 << 20
+MIN_READ_BYTES = 1024
+"""Rather than ask the system for less than this, read whole rows and drop what is not wanted."""
+WHOLE_WORDS = 16
+"""So many elements fill whole words, even at two bits each."""
+
+
+def arranged(tensor: Tensor) -> NDArray[Any]:
+    """All the elements of a view of weights."""
+    if tensor.host is not None:
+        return tensor.host
+    arrays: dict[Tensor, NDArray[Any]] = {}
+    for x in postorder([tensor]):
+        if x.host is not None:
+            arrays[x] = x.host
+        elif isinstance(x, Constant):
+            arrays[x] = x.weight.read()
+        else:
+            assert isinstance(x, views.View)
+            arrays[x] = x.arrange(*(arrays[source] for source in x.sources))
+    return arrays[tensor]
+
+
+def pieces(tensor: Tensor) -> Iterator[NDArray[Any]]:
+    """The same elements in order, as vectors. All but the last fill whole words when packed."""
+    tensor = views.under(tensor, views.Stored, views.Reshape)
+    limit = PIECE_BYTES // tensor.dtype.itemsize
+    if tensor.size <= limit:
+        yield arranged(tensor).reshape(-1)
+        return
+    rest = np.empty(0, tensor.dtype)
+    for box in _boxes(_shape(tensor), limit):
+        piece = _part(tensor, box).reshape(-1)
+        if rest.size:
+            piece = np.concatenate([rest, piece])
+        piece, rest = np.split(piece, [piece.size - piece.size % WHOLE_WORDS])
+        yield piece
+    yield rest
+
+
+def _boxes(shape: Sequence[int], limit: int) -> Iterator[Box]:
+    """Boxes of at most `limit` elements that follow one another in memory."""
+    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= limit)
+    step = limit // math.prod(shape[axis + 1 :])
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], step):
+            cut = range(start, min(start + step, shape[axis]))
+            yield [*(range(i, i + 1) for i in outer), cut, *map(range, shape[axis + 1 :])]
+
+
+def _part(x: Tensor, box: Box) -> NDArray[Any]:
+    if x.host is None and list(map(len, box)) != _shape(x):
+        match x:
+            case Constant():
+                return _stored_part(x.weight, box)
+            case views.Stored():
+                return _part(x.source, box)
+            case views.Strided():
+                return _strided_part(x, box)
+            case views.Reshape():
+                return _reshaped_part(x, box)
+            case Pad() | Concat():
+                return _joined_part(x, box)
+    return _cropped(arranged(x), box)
+
+
+def _stored_part(weight: Weight, box: Box) -> NDArray[Any]:
+    rows, inner = box[0], [*map(range, weight.shape[1:])]
+    if list(box[1:]) == inner:
+        return weight.rows(rows.start, rows.stop)
+    part = np.empty([*map(len, box)], weight.dtype)
+    row, cell = math.prod(weight.shape[1:]), math.prod(weight.shape[2:])
+    first, count = box[1].start * cell, len(box[1]) * cell
+    if weight.read_flat and count * part.itemsize >= MIN_READ_BYTES:
+        for number, start in enumerate(range(rows.start * row + first, rows.stop * row, row)):
+            run = weight.read_flat(start, start + count).reshape(-1, *weight.shape[2:])
+            part[number] = _cropped(run, [range(len(run)), *box[2:]])
+        return part
+    step = max(1, PIECE_BYTES // (row * part.itemsize))
+    for done in range(0, len(rows), step):
+        some = rows[done : done + step]
+        whole = weight.rows(some.start, some.stop)
+        part[done : done + step] = _cropped(whole, [range(len(some)), *box[1:]])
+    return part
+
+
+def _strided_part(x: views.Strided, box: Box) -> NDArray[Any]:
+    corner = [int(start) for start in x.locate(tuple(span.start for span in box))]
+    ends = [[start, start] for start in corner]
+    for span, (axis, step) in zip(box, x.walks, strict=True):
+        if step:
+            ends[axis][step > 0] += step * (len(span) - 1)
+    source = _part(x.source, [range(low, high + 1) for low, high in ends])
+    starts = tuple(start - low for start, (low, _) in zip(corner, ends, strict=True))
+    return views.Strided(x.source, tuple(map(len, box)), x.walks, starts).arrange(source)
+
+
+def _reshaped_part(x: views.Reshape, box: Box) -> NDArray[Any]:
+    """Where several axes are regrouped, only the first of them narrows what is fetched."""
+    shape, source_shape = _shape(x), _shape(x.source)
+    needed: list[range] = []
+    flat: list[tuple[int, range]] = []
+    got: list[range] = []
+    for mine, theirs in views.matching_runs(x.shape, x.source.shape):
+        spans, elements = _widened(shape[mine], box[mine])
+        got += spans
+        spans, covered = _widened(source_shape[theirs], _covering(source_shape[theirs], elements))
+        needed += spans
+        flat.append((len(covered), _moved(elements, covered.start)))
+    runs = _part(x.source, needed).reshape([size for size, _ in flat])
+    array = _cropped(runs, [span for _, span in flat]).reshape([*map(len, got)])
+    return _cropped(array, [_moved(span, g.start) for span, g in zip(box, got, strict=True)])
+
+
+def _widened(shape: Sequence[int], box: Box) -> tuple[list[range], range]:
+    """The least box around this one that is all of a piece in memory, and its elements there."""
+    axis = next((axis for axis, span in enumerate(box) if len(span) > 1), len(box))
+    spans = [*box[: axis + 1], *map(range, shape[axis + 1 :])]
+    start = sum(span.start * math.prod(shape[a + 1 :]) for a, span in enumerate(spans))
+    return spans, range(start, start + math.prod(map(len, spans)))
+
+
+def _covering(shape: Sequence[int], elements: range) -> Box:
+    """The box from the first of these elements to the last, as far as they share coordinates."""
+    first, last = (np.unravel_index(end, shape) for end in (elements[0], elements[-1]))
+    return [range(int(a), int(b) + 1) for a, b in zip(first, last, strict=True)]
+
+
+def _joined_part(x: Pad | Concat, box: Box) -> NDArray[Any]:
+    part = None
+    for source, corner in x.pieces:
+        common = [
+            range(max(span.start, int(start)), min(span.stop, int(start) + size))
+            for span, start, size in zip(box, corner, _shape(source), strict=True)
+        ]
+        if not all(common):
+            continue
+        values = _part(source, [_moved(c, int(s)) for c, s in zip(common, corner, strict=True)])
+        if common == list(box):
+            return values
+        part = _ground(x, box) if part is None else part
+        place = [_moved(c, span.start) for c, span in zip(common, box, strict=True)]
+        _cropped(part, place)[...] = values
+    return _ground(x, box) if part is None else part
+
+
+def _ground(x: Pad | Concat, box: Box) -> NDArray[Any]:
+    fill = arranged(x.sources[1]) if isinstance(x, Pad) else 0
+    return np.full([*map(len, box)], fill, x.dtype)
+
+
+def _shape(x: Tensor) -> list[int]:
+    return [int(size) for size in x.shape]
+
+
+def _moved(span: range, origin: int) -> range:
+    return range(span.start - origin, span.stop - origin)
+
+
+def _cropped(array: NDArray[Any], box: Box) -> NDArray[Any]:
+    index: Any = (*(slice(span.start, span.stop) for span in box), ...)
+    return np.asarray(array[index])
