@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import tempfile
 
 import pytest
 
@@ -9,6 +10,9 @@ import wgonnx.session
 
 # Every test also checks that no kernel depends on what its buffers held before.
 os.environ.setdefault("WGONNX_POISON", "1")
+# No test sees what the user has tuned, or adds to it.
+_cache = tempfile.TemporaryDirectory(prefix="wgonnx-tests-")
+os.environ["WGONNX_CACHE_DIR"] = _cache.name
 
 
 @pytest.fixture

@@ -49,16 +49,13 @@ def _feeds(parser: ArgumentParser) -> None:
     for flag, meaning in (("--mean", "is subtracted from"), ("--std", "divides")):
         meaning = f"what {meaning} pixels of 0 to 1; for colour, ImageNet's by default"
         group.add_argument(flag, metavar="R,G,B", type=_numbers, help=meaning)
-
-
-def _sizes(parser: ArgumentParser) -> None:
-    parser.add_argument(
+    group.add_argument(
         "--set",
         metavar="NAME=N",
         type=_size,
         action="append",
         default=[],
-        help="the size of a named dimension, for the inputs that are not fed",
+        help="the size of a dimension that the model leaves open",
     )
 
 
@@ -68,7 +65,7 @@ def _infer(parser: ArgumentParser) -> None:
     add("--output-name", metavar="NAME", action="append", help="any value of the graph; repeatable")
     add("-l", "--labels", metavar="FILE", help="class names, one a line or as JSON")
     add("--top", metavar="N", type=_count, help="print the N best classes (10 with --labels)")
-    add("--probabilities", action="store_true", help="print each class's score as well")
+    add("--probabilities", action="store_true", help="print each class's probability too")
     add("--save", metavar="FILE.npz", help="write the results to a file")
     group = parser.add_argument_group("checking")
     add = group.add_argument
@@ -112,10 +109,10 @@ _COMMANDS: dict[str, tuple[str, *tuple[Callable[[ArgumentParser], None], ...]]] 
     "demo": ("read ten handwritten digits, to see that the GPU works",),
     "info": ("describe a model, and say whether wgonnx can run it", _model, _json),
     "infer": ("run a model and print its results", _model, _feeds, _infer, _json),
-    "bench": ("time a model, and each of its kernels", _model, _feeds, _sizes, _bench, _json),
-    "graph": ("print a model or its plan for GraphViz", _model, _feeds, _sizes, _graph, _json),
+    "bench": ("time a model, and each of its kernels", _model, _feeds, _bench, _json),
+    "graph": ("print a model or its plan for GraphViz", _model, _feeds, _graph, _json),
     "prepare": ("write a model in which every value has its type and shape", _prepare),
-    "tune": ("find this GPU's best kernels for a model", _model, _feeds, _sizes, _tune, _json),
+    "tune": ("find this GPU's best kernels for a model", _model, _feeds, _tune, _json),
     "devices": ("list the GPU adapters, and show which is chosen", _json),
     "selftest": ("check every kernel on this GPU", _selftest, _json),
 }

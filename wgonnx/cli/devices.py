@@ -1,0 +1,51 @@
+"""`wgonnx devices`: the adapters of this computer, and which of them wgonnx takes."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+from wgonnx.cli.output import print_facts, print_json, print_table
+from wgonnx.gpu import adapters
+from wgonnx.gpu.device import BASELINE_LIMITS, OPTIONAL_FEATURES
+
+
+def run(args: Namespace) -> int:
+    chosen = dict(adapters.choose_adapter().info)
+    found = adapters.list_adapters()
+    # Two cards of one make look alike, and it is the first that gets chosen.
+    place = [dict(adapter.info) for adapter in found].index(chosen)
+    report = [_described(adapter, number == place) for number, adapter in enumerate(found)]
+    if args.json:
+        print_json({"adapters": report})
+        return 0
+    for entry in report:
+        useful = [name for name in OPTIONAL_FEATURES if name in entry["features"]]
+        print_facts(
+            {
+                "Adapter": entry["name"],
+                "Chosen": "yes" if entry["chosen"] else "no",
+                "Driver": entry["driver"],
+                "Features": ", ".join(useful) or "none that wgonnx uses",
+            }
+        )
+        limits = [
+            (name, f"{entry['limits'][name]:,}", f"{default:,}")
+            for name, default in BASELINE_LIMITS.items()
+        ]
+        print_table(("Limit", "Here", "WebGPU's default"), limits, right="Here,WebGPU's default")
+    if len(report) > 1:
+        print("To choose another, set WGPU_ADAPTER_NAME to a part of its name, or WGPU_BACKEND.")
+    return 0
+
+
+def _described(adapter: Any, chosen: bool) -> dict[str, Any]:
+    return {
+        "name": adapters.describe(adapter.info),
+        "chosen": chosen,
+        "backend": adapter.info["backend_type"],
+        "software": adapters.is_software(adapter.info),
+        "driver": adapter.info["description"],
+        "features": sorted(adapter.features),
+        "limits": dict(adapter.limits),
+    }

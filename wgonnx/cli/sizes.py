@@ -1,0 +1,60 @@
+"""Sizes for the dimensions that a model leaves open: set by the user, seen in feeds, or guessed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from wgonnx.errors import InputError
+from wgonnx.model import ValueInfo
+
+IMAGE_SIDE, SEQUENCE_LENGTH = 224, 128
+_BY_WORD = {"batch": 1, "channel": 3, "height": IMAGE_SIDE, "width": IMAGE_SIDE, "past": 0}
+
+
+class Sizes:
+    def __init__(self, inputs: Sequence[ValueInfo], given: Iterable[tuple[str, int]]) -> None:
+        self._names = [
+            size for info in inputs for size in info.shape or () if isinstance(size, str)
+        ]
+        self._known = dict(given)
+        for name in self._known.keys() - self._names:
+            listing = ", ".join(map(repr, dict.fromkeys(self._names))) or "none"
+            raise InputError(f"--set: no input has a dimension {name!r}. They have: {listing}")
+
+    def learn(self, info: ValueInfo, shape: Sequence[int]) -> None:
+        if info.shape is not None and len(info.shape) == len(shape):
+            for name, size in zip(info.shape, shape, strict=True):
+                if isinstance(name, str):
+                    self._known.setdefault(name, size)
+
+    def known(self, info: ValueInfo) -> list[int | None]:
+        return [self._known.get(s) if isinstance(s, str) else s for s in info.shape or ()]
+
+    def guessed(self, info: ValueInfo) -> list[int]:
+        if info.shape is None:
+            raise InputError(f"the model gives {info.name!r} no shape, so feed it with --input")
+        rank = len(info.shape)
+        usual = [1, 3, IMAGE_SIDE, IMAGE_SIDE] if rank == 4 else [1, *[SEQUENCE_LENGTH] * rank]
+        if rank == 4 and info.shape[3] in (1, 3):
+            usual[1] = IMAGE_SIDE
+        return [
+            size if isinstance(size, int) else self._guess(size or "", otherwise)
+            for size, otherwise in zip(info.shape, usual, strict=False)
+        ]
+
+    def _guess(self, name: str, otherwise: int) -> int:
+        if name in self._known:
+            return self._known[name]
+        if _is_total(name):
+            return self._length(past=True) + self._length(past=False)
+        return next((size for word, size in _BY_WORD.items() if word in name.lower()), otherwise)
+
+    def _length(self, *, past: bool) -> int:
+        lengths = (name for name in self._names if "seq" in name and not _is_total(name))
+        name = next((name for name in lengths if ("past" in name) == past), "")
+        return self._known.get(name, 0 if past else SEQUENCE_LENGTH)
+
+
+def _is_total(name: str) -> bool:
+    """A decoder's mask spans past and new tokens, which exporters also call 'past_length + 1'."""
+    return name.startswith("total") or (name.startswith("past") and "+" in name)
