@@ -5,14 +5,18 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wgonnx.errors import UnsupportedError
+from wgonnx.errors import require
 from wgonnx.tensor import dtypes
 from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from wgonnx.tensor.elementwise import Function
+
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+"""A power of two, with no sign and no zero."""
 
 # For each kind of result, the expression from f32, i32, u32, i64, u64 and bool.
 _CONVERSIONS = {
@@ -30,30 +34,62 @@ _CONVERSIONS = {
 _CONVERSIONS["u64"] = _CONVERSIONS["i64"]
 
 _ROUNDINGS = {FLOAT32: "{}", FLOAT64: "{}", FLOAT16: "round_f16({})", BFLOAT16: "round_bf16({})"}
+_NUDGES = {"down": 0, "nearest": 0x400000, "up": 0x7FFFFF}
 
 
-def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+def cast(x: Tensor, dtype: DTypeLike, *, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    """As ONNX's Cast: `saturate` matters only for float8 types, and `round_mode` for E8M0."""
     dtype = np.dtype(dtype)
-    return x if x.dtype == dtype else _cast_to(dtype)(x)
+    if x.dtype == dtype:
+        return x
+    if dtype == E8M0:
+        require(round_mode in _NUDGES, f"round_mode must be up, down or nearest: {round_mode!r}")
+        return _cast_to_e8m0(saturate, round_mode)(x)
+    if dtypes.is_float(dtype) and dtype not in _ROUNDINGS:
+        return _cast_to_minifloat(dtype, saturate or dtypes.bits(dtype) < 8)(x)
+    return _cast_to(dtype)(x)
 
 
 @cache
 def _cast_to(dtype: DType) -> Function:
-    codes = _CONVERSIONS[dtypes.kind(dtype)]
-    if dtypes.is_float(dtype):
-        if dtype not in _ROUNDINGS:
-            raise UnsupportedError(f"cannot cast to {dtype}")
-        codes = tuple(_ROUNDINGS[dtype].format(code) for code in codes)
-
     def keep(size: Any) -> Any:
         return size
 
     sizes: Any = bool if dtype == BOOL else keep if dtypes.kind(dtype)[0] == "i" else None
-    kinds: dict[str, Any] = dict(zip(dtypes.KINDS, codes, strict=True))
-    return Function(
-        f"cast to {dtype}",
-        **kinds,
+    return _conversion(
+        dtype,
+        _ROUNDINGS.get(dtype, "{}"),
         host=lambda array: dtypes.convert(array, dtype),
         sizes=sizes if dtype == BOOL or dtypes.bits(dtype) >= 32 else None,
-        result=dtype,
     )
+
+
+@cache
+def _cast_to_minifloat(dtype: DType, saturate: bool) -> Function:
+    info = dtypes.float_info(dtype)
+    largest, step = float(info.max), float(info.smallest_subnormal)
+    has_infinity = np.isinf(dtypes.convert(np.array(np.inf), dtype))
+    beyond = largest if saturate else "infinity()" if has_infinity else "not_a_number()"
+    rounding = f"round_minifloat({{}}, {info.nmant}u, {step}, {1 / step})"
+    rounding = f"overflow_to({rounding}, {largest}, {beyond})"
+    if dtype.name.endswith("uz"):
+        rounding = f"without_negative_zero({rounding})"
+    if info.bits < 8:
+        rounding = f"without_nan({rounding})"
+
+    def host(array: Any) -> Any:
+        floats = array.astype(FLOAT32)
+        return dtypes.convert(np.clip(floats, -largest, largest) if saturate else floats, dtype)
+
+    return _conversion(dtype, rounding, host=host)
+
+
+@cache
+def _cast_to_e8m0(saturate: bool, round_mode: str) -> Function:
+    return _conversion(E8M0, f"round_e8m0({{}}, {_NUDGES[round_mode]}u, {str(saturate).lower()})")
+
+
+def _conversion(dtype: DType, rounding: str, **twins: Any) -> Function:
+    codes = map(rounding.format, _CONVERSIONS[dtypes.kind(dtype)])
+    kinds: dict[str, Any] = dict(zip(dtypes.KINDS, codes, strict=True))
+    return Function(f"cast to {dtype}", **kinds, **twins, result=dtype)

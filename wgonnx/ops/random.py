@@ -1,0 +1,148 @@
+"""Random numbers, made in whichever shader reads them from a key and each element's position.
+
+The host gives a node a new key each time it runs. The key is data, so the plan stays as it is.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from wgonnx.errors import require
+from wgonnx.model import Node
+from wgonnx.ops.registry import Size, op
+from wgonnx.tensor import (
+    Dim,
+    Function,
+    Tensor,
+    arange,
+    checked,
+    dim,
+    dtypes,
+    full,
+    functions,
+    host,
+    where,
+)
+from wgonnx.tensor.dtypes import BOOL, FLOAT32, UINT64, DType
+
+_uniform = Function("uniform", u64="uniform_of(threefry({0}, {1}).x)", result=FLOAT32)
+_normal = Function("normal", u64="normal_of(threefry({0}, {1}))", result=FLOAT32)
+_exponential = Function("exponential", u64="exponential_of(threefry({0}, {1}).x)", result=FLOAT32)
+
+_keys: WeakKeyDictionary[Node, Iterator[int]] = WeakKeyDictionary()
+"""A sequence belongs to a session's node, so that it goes on when a new shape needs a new plan."""
+
+
+def _draw(distribution: Function, shape: Sequence[Dim], node: Node, seed: float | None) -> Tensor:
+    require(all(size >= 0 for size in shape), f"the shape {dim.show(shape)} has a negative size")
+    keys = _keys.setdefault(node, itertools.count(_first_key(seed)))
+    (key,) = host().apply(lambda: [np.uint64(next(keys) % 2**64)], [], [(UINT64, ())])
+    return distribution(key, arange(dim.product(shape)).reshape(shape).cast(UINT64))
+
+
+def _first_key(seed: float | None) -> int:
+    """Seeds lie far apart, so that the keys which count up from them never meet."""
+    if seed is None:
+        return int.from_bytes(os.urandom(8))
+    word = seed if isinstance(seed, int) else int.from_bytes(struct.pack(">f", seed))
+    return (word ^ word >> 32) << 32
+
+
+def _float_type(code: int | None, default: DType) -> DType:
+    dtype = default if code is None else dtypes.from_onnx(code)
+    require(dtypes.is_float(dtype), f"dtype must be a float type, not {dtypes.name(dtype)}")
+    return dtype
+
+
+@op
+def RandomUniform(
+    *,
+    shape: Sequence[Dim],
+    dtype: int | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+    node: Node,
+) -> Tensor:
+    result = _float_type(dtype, FLOAT32)
+    return (_draw(_uniform, shape, node, seed) * (high - low) + low).cast(result)
+
+
+@op
+def RandomUniformLike(
+    x: Tensor,
+    *,
+    dtype: int | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+    node: Node,
+) -> Tensor:
+    result = _float_type(dtype, x.dtype)
+    return RandomUniform(shape=x.shape, low=low, high=high, seed=seed, node=node).cast(result)
+
+
+@op
+def RandomNormal(
+    *,
+    shape: Sequence[Dim],
+    dtype: int | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+    node: Node,
+) -> Tensor:
+    result = _float_type(dtype, FLOAT32)
+    return (_draw(_normal, shape, node, seed) * scale + mean).cast(result)
+
+
+@op
+def RandomNormalLike(
+    x: Tensor,
+    *,
+    dtype: int | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+    node: Node,
+) -> Tensor:
+    result = _float_type(dtype, x.dtype)
+    return RandomNormal(shape=x.shape, mean=mean, scale=scale, seed=seed, node=node).cast(result)
+
+
+@op
+def Bernoulli(
+    x: Tensor, *, dtype: int | None = None, seed: float | None = None, node: Node
+) -> Tensor:
+    hits = _draw(_uniform, x.shape, node, seed) < x.cast(FLOAT32)
+    return hits.cast(x.dtype if dtype is None else dtypes.from_onnx(dtype))
+
+
+@op(since=12)
+def Dropout(
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Size = 0,
+    *,
+    seed: int | None = None,
+    node: Node,
+) -> tuple[Tensor, Tensor]:
+    if training_mode == 0:
+        return x, full(x.shape, True, BOOL)
+    share = full([], 0.5, FLOAT32) if ratio is None else ratio.reshape([]).cast(FLOAT32)
+    share = checked(share, (share >= 0) & (share < 1), "the ratio must be at least 0 and below 1")
+    kept = _draw(_uniform, x.shape, node, seed) >= share
+    return where(kept, x.cast(FLOAT32) / (1 - share), 0).cast(x.dtype), kept
+
+
+@op(name="Dropout")
+def dropout_without_training(
+    x: Tensor, *, ratio: float = 0.5, is_test: int = 0, node: Node
+) -> tuple[Tensor, Tensor]:
+    return x, full(x.shape, 1, BOOL if node.opset >= 10 else x.dtype)
