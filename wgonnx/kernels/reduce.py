@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from wgonnx.errors import require
 from wgonnx.kernels.layout import is_contiguous
@@ -74,7 +73,7 @@ def reduction(target: Target, x: Tensor, *, function: Function, axes: tuple[int,
     others = [axis for axis in range(x.rank) if axis not in axes]
     width = dim.product(x.shape[axis] for axis in axes)
     rows = x.permute([*others, *axes]).reshape([dim.product(x.shape[a] for a in others), width])
-    neutral = constant(_neutral(function, x.dtype), x.dtype)
+    neutral = neutral_of(function, x.dtype)
     few_rows = dim.hint(rows.shape[0]) * LANES < BUSY_LANES[target.family]
     while width > (4 * STAGE_WIDTH if few_rows else MAX_TRIPS * LANES):
         count, pieces = rows.shape[0], dim.ceil_div(width, STAGE_WIDTH)
@@ -98,7 +97,7 @@ def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -
         neutral=neutral,
         y=Out([rows], x.dtype),
         element=x.dtype,
-        combine=Code(str(function.code(x.dtype)).format("a", "b")),
+        combine=combining(function, x.dtype),
         team=team,
         rows=rows,
         width=width,
@@ -117,8 +116,14 @@ def teams(target: Target, x: Tensor) -> list[int]:
     return list(dict.fromkeys([best, 1, 8, LANES]))
 
 
-def _neutral(function: Function, dtype: DType) -> Any:
+def combining(function: Function, dtype: DType) -> Code:
+    """The function as a WGSL expression in `a` and `b`."""
+    return Code(str(function.code(dtype)).format("a", "b"))
+
+
+def neutral_of(function: Function, dtype: DType) -> Tensor:
+    """The scalar that leaves the other operand of `function` as it is."""
     if function in (functions.add, functions.multiply):
-        return int(function is functions.multiply)
+        return constant(int(function is functions.multiply), dtype)
     low, high = (-math.inf, math.inf) if dtypes.is_float(dtype) else dtypes.limits(dtype)
-    return low if function is functions.maximum else high
+    return constant(high if function is functions.minimum else low, dtype)

@@ -2,19 +2,121 @@
 
 from __future__ import annotations
 
-from wgonnx.errors import require
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgonnx.errors import require, require_fit
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Dim, Tensor, checked, dtypes, where
+from wgonnx.tensor import (
+    Dim,
+    Tensor,
+    arange,
+    checked,
+    constant,
+    coordinates,
+    dim,
+    dtypes,
+    host,
+    where,
+)
+from wgonnx.tensor.dtypes import INT32, STRING
 
 
 def in_range(indices: Tensor, size: Dim) -> Tensor:
-    """Indices counted from the front. One that lies outside the axis makes the run fail."""
+    """Indices counted from the front, as int32. One outside the axis makes the run fail."""
     require(dtypes.is_integer(indices.dtype), f"indices must be integers, not {indices.dtype}")
-    fault = f"an index is out of range for an axis of size {size}"
-    indices = where(indices < 0, indices + size, indices)
-    return checked(indices, (indices >= 0) & (indices < size), fault)
+    axis = f"an axis of size {size}, which takes {-size} to {size - 1}"
+    if dtypes.bits(indices.dtype) < 32:
+        indices = indices.cast(INT32)
+    narrow = indices.cast(INT32)
+    if indices.host is not None:
+        values = indices.host.ravel().tolist() or [0]
+        low, high = min(values), max(values)
+        for index in (low, high) if indices.host.size else ():
+            require_fit(-size <= index < size, f"index {index} is out of range for {axis}")
+        return narrow if low >= 0 else where(narrow < 0, narrow + size, narrow)
+    # With nothing to read, no shader would run to raise the fault.
+    require_fit(not dim.same(size, 0) or indices.size == 0, "cannot index an axis of size 0")
+    valid = indices < size
+    if dtypes.limits(indices.dtype)[0] < 0:
+        valid, narrow = valid & (indices >= -size), where(narrow < 0, narrow + size, narrow)
+    return checked(narrow, valid, f"an index is out of range for {axis}")
 
 
-@op
+def moved(move: Callable[..., Tensor], *xs: Tensor) -> Tensor:
+    """`move(*xs)`, for a function that only picks elements, even if they are strings.
+
+    Strings stay on the host. The device moves their numbers, and the host looks those up.
+    """
+    if xs[0].dtype != STRING:
+        return move(*xs)
+    starts = itertools.accumulate((x.size for x in xs), initial=0)
+    numbered = [(arange(x.size) + n).reshape(x.shape) for x, n in zip(xs, starts, strict=False)]
+    numbers = move(*numbered)
+
+    def look_up(found: NDArray[Any], *tables: NDArray[Any]) -> list[NDArray[Any]]:
+        return [np.asarray(np.concatenate([table.ravel() for table in tables])[found], STRING)]
+
+    known: list[Any] = [x.host for x in (numbers, *xs)]
+    if numbers.constant and all(array is not None for array in known):
+        return constant(*look_up(*known))
+    return host().apply(look_up, [numbers, *xs], [(STRING, numbers.shape)])[0]
+
+
+@op(lazy_strings=True)
 def Gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return x.take(axis, in_range(indices, x.shape[x.axis(axis)]))
+    indices = in_range(indices, x.shape[x.axis(axis)])
+    return moved(lambda table: table.take(axis, indices), x)
+
+
+@op(lazy_strings=True)
+def GatherElements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    places = element_places(x, indices, axis)
+    return moved(lambda table: table.pick(*places), x)
+
+
+def element_places(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+    """The coordinates in `x` that indices stand for: their own, but for the one along `axis`."""
+    axis = x.axis(axis)
+    require(indices.rank == x.rank, f"the indices have {indices.rank} axes, and the data {x.rank}")
+    require_fit(
+        all(indices.shape[a] <= x.shape[a] for a in range(x.rank) if a != axis),
+        f"indices of shape {dim.show(indices.shape)} reach past data of {dim.show(x.shape)}",
+    )
+    places = coordinates(indices.shape)
+    places[axis] = in_range(indices, x.shape[axis])
+    return places
+
+
+@op(lazy_strings=True)
+def GatherND(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    require(
+        0 <= batch_dims < min(x.rank, indices.rank),
+        f"batch_dims is {batch_dims}, but must be below the rank of both inputs",
+    )
+    places = tuple_places(x, indices, batch_dims)
+    batches, rest = x.shape[:batch_dims], x.shape[batch_dims + len(places) :]
+    require_fit(
+        all(size in (1, wanted) for size, wanted in zip(batches, indices.shape, strict=False)),
+        f"the first {batch_dims} axes of the data and the indices differ",
+    )
+    grid = coordinates([*batches, *indices.shape[batch_dims:-1], *rest])
+    spread = [place.reshape([*place.shape, *[1] * len(rest)]) for place in places]
+    places = [*grid[:batch_dims], *spread, *grid[indices.rank - 1 :]]
+    shape = [*indices.shape[:-1], *rest]
+    return moved(lambda table: table.pick(*places).expand(shape), x)
+
+
+def tuple_places(x: Tensor, indices: Tensor, first: int = 0) -> list[Tensor]:
+    """Takes apart the last axis of `indices`, which has a coordinate for axes from `first` on."""
+    require(indices.rank > 0, "the indices must have at least one axis")
+    length = int(indices.shape[-1])
+    require_fit(
+        first + length <= x.rank,
+        f"each index has {length} coordinates, but there are only {x.rank - first} axes to index",
+    )
+    return [in_range(indices.at(-1, n), x.shape[first + n]) for n in range(length)]

@@ -1,11 +1,12 @@
-"""Ops that fold a tensor along some of its axes."""
+"""Ops that fold a tensor along some of its axes, to one value or to running totals."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from wgonnx.kernels.reduce import mean, reduce, total
-from wgonnx.ops.registry import Ints, op
+from wgonnx.kernels.scan import scan
+from wgonnx.ops.registry import Int, Ints, op
 from wgonnx.tensor import Function, Tensor, dtypes, functions, where
 from wgonnx.tensor.dtypes import FLOAT32
 
@@ -13,6 +14,7 @@ Fold = Callable[[Tensor, Sequence[int]], Tensor]
 """Reduces these axes of a tensor to size 1."""
 
 _is_finite = Function("is_finite", "u32(!is_nan({0}) && !is_infinite({0}))", result=dtypes.BOOL)
+_log_add_exp = Function("log_add_exp", "log_add_exp({0}, {1})")
 
 
 def _reduction(name: str, fold: Fold) -> None:
@@ -59,3 +61,24 @@ _reduction("ReduceL1", lambda x, axes: _sum(functions.absolute(x), axes))
 _reduction("ReduceL2", _in_floats(lambda x, axes: functions.sqrt(_sum(x * x, axes))))
 _reduction("ReduceLogSum", _in_floats(lambda x, axes: functions.log(_sum(x, axes))))
 _reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
+
+
+@op
+def CumSum(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return _running(x, functions.add, x.axis(axis), bool(exclusive), bool(reverse))
+
+
+@op
+def CumProd(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return _running(x, functions.multiply, x.axis(axis), bool(exclusive), bool(reverse))
+
+
+@op
+def LogCumSumExp(x: Tensor, *, axis: int = 0) -> Tensor:
+    return scan(x, _log_add_exp, axis)
+
+
+def _running(x: Tensor, function: Function, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    if reverse:
+        return scan(x.flip(axis), function, axis, exclusive=exclusive).flip(axis)
+    return scan(x, function, axis, exclusive=exclusive)

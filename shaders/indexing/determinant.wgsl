@@ -1,0 +1,42 @@
+// Gaussian elimination with partial pivoting, in two steps for each column: one invocation of a
+// matrix brings up the pivot, and then one for each row below clears that row.
+
+fn bring_up_pivot(matrix: u32, column: u32) {
+    var best = column;
+    for (var row = column + 1u; row < {{ size }}; row++) {
+        let contender = sort_key_f32(abs(load_lu(matrix, row, column)));
+        if (contender > sort_key_f32(abs(load_lu(matrix, best, column)))) {
+            best = row;
+        }
+    }
+    if (best != column) {
+        // Negating one of two swapped rows keeps the determinant as it is.
+        for (var other = column; other < {{ size }}; other++) {
+            let upper = load_lu(matrix, column, other);
+            store_lu(matrix, column, other, load_lu(matrix, best, other));
+            store_lu(matrix, best, other, -upper);
+        }
+    }
+}
+
+fn eliminate(matrix: u32, row: u32, column: u32) {
+    let pivot = load_lu(matrix, column, column);
+    let factor = select(load_lu(matrix, row, column) / pivot, 0.0, pivot == 0.0);
+    for (var other = column + 1u; other < {{ size }}; other++) {
+        let value = load_lu(matrix, row, other) - factor * load_lu(matrix, column, other);
+        store_lu(matrix, row, other, value);
+    }
+}
+
+fn kernel(item: u32) {
+    let matrix = item / {{ size }};
+    let row = item % {{ size }};
+    let column = step_number() / 2u;
+    if (step_number() % 2u == 0u) {
+        if (row == column) {
+            bring_up_pivot(matrix, column);
+        }
+    } else if (row > column) {
+        eliminate(matrix, row, column);
+    }
+}

@@ -1,0 +1,51 @@
+"""Ops on stacks of matrices, beyond the plain product."""
+
+from __future__ import annotations
+
+from wgonnx.errors import require, require_fit
+from wgonnx.kernels.determinant import determinant
+from wgonnx.kernels.matmul import matmul
+from wgonnx.kernels.reduce import total
+from wgonnx.ops.registry import op
+from wgonnx.tensor import Tensor, checked, coordinates, dim, dtypes, where
+
+TILING_GAIN = 8
+"""About how many multiply-adds a tiled matrix product does in the time of one plain one."""
+
+
+@op
+def Det(x: Tensor) -> Tensor:
+    require(dtypes.is_float(x.dtype), f"it takes floats, not {dtypes.name(x.dtype)}")
+    require(x.rank >= 2, f"it takes a tensor of at least 2 axes, not {x.rank}")
+    *stacks, rows, columns = x.shape
+    require_fit(rows == columns, f"a matrix of {rows} by {columns} is not square")
+    return determinant(x.reshape([dim.product(stacks), rows, rows])).reshape(stacks)
+
+
+@op
+def GroupedMatMul(
+    x: Tensor,
+    weights: Tensor,
+    group_indices: Tensor,
+    bias: Tensor | None = None,
+    *,
+    transB: int = 0,
+) -> Tensor:
+    ranks = (x.rank, weights.rank, group_indices.rank)
+    require(ranks == (2, 3, 2), "the input, weights and indices must have 2, 3 and 2 axes")
+    weights = weights.swap(1, 2) if transB else weights
+    (groups, depth, width), (tokens, picks) = weights.shape, group_indices.shape
+    require_fit(x.shape == (tokens, depth), f"the input must be {dim.show([tokens, depth])}")
+    valid = (group_indices >= 0) & (group_indices < groups)
+    fault = f"a group index is out of range: there are {groups} groups, counted from 0"
+    chosen = checked(where(valid, group_indices, 0), valid, fault).cast(dtypes.INT32)
+    if dim.hint(tokens) >= TILING_GAIN and dim.hint(groups) <= TILING_GAIN * dim.hint(picks):
+        # With few groups it is faster to multiply by all, and drop what was not asked for.
+        token, _, column = coordinates([tokens, picks, width])
+        y = matmul(x, weights).pick(chosen.unsqueeze(2), token, column)
+    else:
+        y = total(x.reshape([tokens, 1, depth, 1]) * weights.take(0, chosen), [2])
+    if bias is None:
+        return y
+    require_fit(bias.shape == (groups, width), f"the bias must be {dim.show([groups, width])}")
+    return y + bias.take(0, chosen)
