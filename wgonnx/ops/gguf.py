@@ -41,7 +41,7 @@ class Blocks:
         return from_bits(self._short(start) | maths.shift_left(self._short(start + 2), 16), FLOAT32)
 
     def codes(self, start: int, length: int, bits: int, run: int = 1) -> Tensor:
-        """Each `run` of bytes gives the low bits of all of them, then their next bits, and so on."""
+        """A `run` of bytes gives the low bits of each, then their next bits, and so on."""
         shifts = constant(np.arange(0, 8, bits).reshape(-1, 1), INT32)
         runs = self.bytes(start, length).reshape([-1, length // run, 1, run])
         return (maths.shift_right(runs, shifts) & (2**bits - 1)).reshape([-1, length * 8 // bits])

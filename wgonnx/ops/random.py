@@ -8,13 +8,13 @@ from __future__ import annotations
 import itertools
 import os
 import struct
-from collections.abc import Iterator, Sequence
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
 
 import numpy as np
 
 from wgonnx.errors import require
 from wgonnx.model import Node
+from wgonnx.ops.memo import once
 from wgonnx.ops.registry import Size, op
 from wgonnx.tensor import (
     Dim,
@@ -25,7 +25,6 @@ from wgonnx.tensor import (
     dim,
     dtypes,
     full,
-    functions,
     host,
     where,
 )
@@ -35,13 +34,11 @@ _uniform = Function("uniform", u64="uniform_of(threefry({0}, {1}).x)", result=FL
 _normal = Function("normal", u64="normal_of(threefry({0}, {1}))", result=FLOAT32)
 _exponential = Function("exponential", u64="exponential_of(threefry({0}, {1}).x)", result=FLOAT32)
 
-_keys: WeakKeyDictionary[Node, Iterator[int]] = WeakKeyDictionary()
-"""A sequence belongs to a session's node, so that it goes on when a new shape needs a new plan."""
-
 
 def _draw(distribution: Function, shape: Sequence[Dim], node: Node, seed: float | None) -> Tensor:
     require(all(size >= 0 for size in shape), f"the shape {dim.show(shape)} has a negative size")
-    keys = _keys.setdefault(node, itertools.count(_first_key(seed)))
+    # The sequence belongs to the node, so that it goes on when a new shape needs a new plan.
+    keys = once(node, lambda: itertools.count(_first_key(seed)))
     (key,) = host().apply(lambda: [np.uint64(next(keys) % 2**64)], [], [(UINT64, ())])
     return distribution(key, arange(dim.product(shape)).reshape(shape).cast(UINT64))
 

@@ -22,13 +22,15 @@ import typing
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, TypeVar, overload
 from weakref import WeakKeyDictionary
 
 from wgonnx import ops
 from wgonnx.errors import ModelError, UnsupportedError, require
 from wgonnx.model import Graph, Node, ValueInfo, expand_function, has_function
+from wgonnx.ops.refusals import REFUSED, refuse_complex
+from wgonnx.ops.string_views import moves_strings, on_every_run
 from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes
 from wgonnx.tensor.leaves import Input
 from wgonnx.tensor.queries import array_of, dims_of
@@ -105,8 +107,13 @@ class Op:
         }
 
     def __call__(self, node: Node, inputs: Sequence[Value]) -> Any:
-        if not self.lazy_strings:
-            inputs = [constant(array_of(x)) if _is_fed_string(x) else x for x in inputs]
+        if self.lazy_strings:
+            return self._call(node, inputs)
+        if moves_strings(node, inputs):
+            return on_every_run(partial(self._call, node), inputs)
+        return self._call(node, [constant(array_of(x)) if _is_fed_string(x) else x for x in inputs])
+
+    def _call(self, node: Node, inputs: Sequence[Value]) -> Any:
         given = {**node.attributes, "outputs": len(node.outputs), "node": node}
         pending = list(inputs)
         positional: list[Any] = []
@@ -132,6 +139,8 @@ class Op:
             convert = self._converters.get(parameter.name)
             return convert(value) if convert else value
         if parameter.default is parameter.empty:
+            if str(parameter.annotation).endswith("| None"):
+                return None  # An optional input ahead of a required one cannot have a default.
             role = "attribute" if parameter.kind == parameter.KEYWORD_ONLY else "input"
             raise ModelError(f"it lacks the {role} {parameter.name!r}")
         return parameter.default
@@ -230,7 +239,9 @@ def unsupported(graph: Graph) -> Iterator[tuple[Node, str]]:
     for node in graph.walk():
         name = f"{node.domain}.{node.op}".lstrip(".")
         entry = find(node)
-        if entry is None:
+        if reason := REFUSED.get((node.domain, node.op)):
+            yield node, f"{name} ({reason})"
+        elif entry is None:
             if not has_function(node):
                 yield node, f"{name} (opset {node.opset})"
         elif entry.attributes is not None:
@@ -239,6 +250,7 @@ def unsupported(graph: Graph) -> Iterator[tuple[Node, str]]:
 
 
 def require_supported(graph: Graph) -> None:
+    refuse_complex(graph)
     found = list(unsupported(graph))
     if found:
         counts = Counter(lack for _, lack in found)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from wgonnx.errors import require
-from wgonnx.tensor import dtypes
+from wgonnx.tensor import dtypes, functions
 from wgonnx.tensor.core import Tensor
-from wgonnx.tensor.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from wgonnx.tensor.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType
 from wgonnx.tensor.elementwise import Function
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -47,6 +47,10 @@ def cast(x: Tensor, dtype: DTypeLike, *, saturate: bool = True, round_mode: str 
         return _cast_to_e8m0(saturate, round_mode)(x)
     if dtypes.is_float(dtype) and dtype not in _ROUNDINGS:
         return _cast_to_minifloat(dtype, saturate or dtypes.bits(dtype) < 8)(x)
+    if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype) and dtypes.bits(dtype) < 8:
+        # ONNX leaves floats that are out of range undefined. Its reference makes them zero.
+        whole, (low, high) = cast(x, INT32), dtypes.limits(dtype)
+        x = functions.where((whole >= low) & (whole <= high), whole, 0)
     return _cast_to(dtype)(x)
 
 

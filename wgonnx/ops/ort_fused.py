@@ -1,0 +1,117 @@
+"""The fused float ops that ONNX Runtime's optimiser writes. We take them apart and fuse anew."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wgonnx.errors import UnsupportedError
+from wgonnx.kernels.matmul import matmul
+from wgonnx.ops import activations
+from wgonnx.ops.convolution import Conv
+from wgonnx.ops.linear import Gemm
+from wgonnx.ops.registry import op
+from wgonnx.tensor import Tensor, maths
+
+MICROSOFT = "com.microsoft"
+microsoft_op = op(domain=MICROSOFT)
+
+# Each activation, and the attributes that its parameters stand for.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
+    "": (lambda x: x, ()),
+    "Clip": (activations.Clip, ("min", "max")),
+    "Elu": (activations.Elu, ("alpha",)),
+    "HardSigmoid": (activations.HardSigmoid, ("alpha", "beta")),
+    "HardSwish": (activations.HardSwish, ()),
+    "LeakyRelu": (activations.LeakyRelu, ("alpha",)),
+    "Relu": (activations.Relu, ()),
+    "Selu": (activations.Selu, ("alpha", "gamma")),
+    "Sigmoid": (activations.Sigmoid, ()),
+    "Softplus": (activations.Softplus, ()),
+    "Softsign": (activations.Softsign, ()),
+    "Tanh": (maths.tanh, ()),
+    "ThresholdedRelu": (activations.ThresholdedRelu, ("alpha",)),
+}
+
+
+def _activation(name: str) -> tuple[Callable[..., Tensor], tuple[str, ...]]:
+    if name not in _ACTIVATIONS:
+        raise UnsupportedError(f"wgonnx does not have the fused activation {name!r}")
+    return _ACTIVATIONS[name]
+
+
+@microsoft_op
+def Gelu(x: Tensor) -> Tensor:
+    return activations.Gelu(x)
+
+
+@microsoft_op
+def BiasGelu(x: Tensor, bias: Tensor) -> Tensor:
+    return activations.Gelu(x + bias)
+
+
+@microsoft_op
+def FastGelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return activations.Gelu(x if bias is None else x + bias, approximate="tanh")
+
+
+@microsoft_op
+def QuickGelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return activations.Swish(x, alpha=alpha)
+
+
+@microsoft_op
+def FusedMatMul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    y = matmul(_transposed(a, transA, transBatchA), _transposed(b, transB, transBatchB))
+    return y if alpha == 1 else y * alpha
+
+
+def _transposed(x: Tensor, matrix: int, batch: int) -> Tensor:
+    if x.rank < 2:
+        return x
+    x = x.move(0, -2) if batch else x
+    return x.swap(-1, -2) if matrix else x
+
+
+@microsoft_op
+def FusedGemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    **gemm: Any,
+) -> Tensor:
+    function, names = _activation(activation)
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    parameters = {name: given[name] for name in names if given.get(name) is not None}
+    return function(Gemm(a, b, c, **gemm), **parameters)
+
+
+@microsoft_op
+def FusedConv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    **window: Any,
+) -> Tensor:
+    function, names = _activation(activation)
+    y = Conv(x, w, bias, **window)
+    parameters = dict(zip(names, activation_params, strict=False))
+    return function(y if residual is None else y + residual, **parameters)
