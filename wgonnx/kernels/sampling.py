@@ -1,0 +1,96 @@
+"""Reading images at places that depend on data: single points, and the bins of boxes.
+
+Images come with their channels last, and so do the results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from wgonnx.kernels.taps import fold_taps
+from wgonnx.tensor import Dim, Out, Tensor, dim, dtypes, functions, launch
+
+BIN_PIXELS = 8192
+"""An invocation takes about so many pixels of a bin, to stay within old lavapipe's loop budget."""
+
+
+def sample(x: Tensor, points: Tensor, *, taps: int = 2, padding: str = "zeros") -> Tensor:
+    """[image, *extent, channel] at [image, point, axis], in pixels, gives [image, point, channel].
+
+    taps: neighbours along each axis, so 1 for the nearest, 2 for linear and 4 for cubic.
+    padding: 'zeros', 'border', 'mirror at centres' or 'mirror at edges'.
+    """
+    images, count, channels = x.shape[0], points.shape[1], x.shape[-1]
+    quads = dim.ceil_div(channels, 4)
+    return launch(
+        "spatial/sample.wgsl",
+        items=images * count * quads,
+        reread=["x"],
+        work=images * count * channels * taps ** (x.rank - 2),
+        x=x,
+        points=points,
+        y=Out([images, count, channels], x.dtype),
+        extent=x.shape[1:-1],
+        count=count,
+        quads=quads,
+        taps=taps,
+        padding=padding,
+    )
+
+
+def align_regions(
+    x: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    bins: Sequence[Dim],
+    *,
+    samples: int,
+    largest: bool,
+    aligned: bool,
+) -> Tensor:
+    """Bilinear samples in each bin: `samples` along each side, or with 0 about one per pixel."""
+    options = {"samples": samples, "aligned": aligned}
+    return _fold_bins("spatial/roi_align.wgsl", x, images, boxes, bins, largest=largest, **options)
+
+
+def pool_regions(x: Tensor, images: Tensor, boxes: Tensor, bins: Sequence[Dim]) -> Tensor:
+    """The largest whole pixel in each bin."""
+    return _fold_bins("spatial/roi_pool.wgsl", x, images, boxes, bins, largest=True)
+
+
+def _fold_bins(
+    template: str,
+    x: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    bins: Sequence[Dim],
+    *,
+    largest: bool,
+    **options: Hashable,
+) -> Tensor:
+    """Box n is (x1, y1, x2, y2) in `x[images[n]]`. Returns [box, *bins, channel]."""
+    _, height, width, channels = x.shape
+    (rows, columns), regions = bins, boxes.shape[0]
+    pixels = dim.ceil_div(height, rows) * dim.ceil_div(width, columns)
+    shares = 1 if pixels <= BIN_PIXELS else dim.ceil_div(pixels, BIN_PIXELS)
+    quads = dim.ceil_div(channels, 4)
+    partial = launch(
+        template,
+        items=regions * rows * columns * shares * quads,
+        reread=["x"],
+        work=regions * height * width * channels,
+        x=x,
+        images=images,
+        boxes=boxes,
+        y=Out([regions, rows, columns, shares, channels], x.dtype),
+        start=dtypes.limits(dtypes.FLOAT32)[0] if largest else 0.0,
+        largest=largest,
+        height=height,
+        width=width,
+        rows=rows,
+        columns=columns,
+        shares=shares,
+        quads=quads,
+        **options,
+    )
+    return fold_taps(partial, functions.maximum if largest else functions.add, [3])
