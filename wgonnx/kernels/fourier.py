@@ -1,0 +1,93 @@
+"""The fast Fourier transform, for any length. A complex number is a last axis of two.
+
+Twiddle factors depend on the length alone. They are tables made in float64, since a shader's
+`sin` and `cos` may be wrong from the fourth digit on.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgonnx.tensor import Out, Primitive, Target, Tensor, constant, dim, launch
+from wgonnx.tensor.dtypes import FLOAT32
+
+MAX_RADIX = 13
+"""A pass unrolls a transform of up to so many points. Larger primes take Bluestein's detour."""
+
+
+def fft(x: Tensor) -> Tensor:
+    """Transform a float32 tensor of shape [..., length, 2] along its length."""
+    rows = x.reshape([dim.product(x.shape[:-2]), *x.shape[-2:]])
+    return _transform(rows.shape, x.dtype, rows).reshape(x.shape)
+
+
+def inverse_fft(x: Tensor) -> Tensor:
+    """Exchanging the real and imaginary parts turns time around."""
+    return fft(x.flip(-1)).flip(-1) / x.shape[-2]
+
+
+@Primitive
+def _transform(_: Target, x: Tensor) -> Tensor:
+    rows, length = x.shape[0], int(x.shape[1])
+    x = x.reshape([rows, length, 2])
+    radices = _radices(length)
+    if radices is None:
+        return _bluestein(x, length)
+    roots = constant(_pairs(_roots(np.arange(length), length)), FLOAT32)
+    done = 1
+    for radix in radices:
+        x = launch(
+            "fourier.wgsl",
+            items=rows * (length // radix),
+            work=x.size * radix,
+            x=x,
+            roots=roots,
+            y=Out(x.shape, x.dtype),
+            turns=[(root.real, root.imag) for root in _roots(np.arange(radix), radix)],
+            length=length,
+            radix=radix,
+            done=done,
+        )
+        done *= radix
+    return x
+
+
+def _radices(length: int) -> list[int] | None:
+    """Small factors that make up `length`, if there are any."""
+    radices = []
+    for radix in range(MAX_RADIX, 1, -1):
+        while length % radix == 0:
+            radices.append(radix)
+            length //= radix
+    return radices if length == 1 else None
+
+
+def _bluestein(x: Tensor, length: int) -> Tensor:
+    """Write the transform as a convolution with a chirp, and do that at a convenient length."""
+    padded = 1 << (2 * length - 2).bit_length()
+    steps = np.arange(length, dtype=np.int64)
+    chirp = _roots(steps * steps, 2 * length)
+    response = np.zeros(padded, complex)
+    response[steps] = response[-steps] = chirp.conj()
+    spectrum = fft(_times(x, chirp).pad_to(1, padded))
+    convolved = inverse_fft(_times(spectrum, np.fft.fft(response)))
+    return _times(convolved.slice(1, 0, length), chirp)
+
+
+def _times(x: Tensor, factors: NDArray[Any]) -> Tensor:
+    table = constant(_pairs(factors), FLOAT32)
+    turned = x.flip(-1) * constant([-1, 1], FLOAT32)
+    return x * table.slice(1, 0, 1) + turned * table.slice(1, 1, 1)
+
+
+def _roots(steps: NDArray[Any], period: int) -> NDArray[Any]:
+    """exp(-2 pi i steps / period), with the zeros of quarter turns exact."""
+    roots: NDArray[Any] = np.exp(-2j * np.pi * (steps % period) / period).round(14)
+    return roots + 0  # Turns -0.0 into 0.0.
+
+
+def _pairs(numbers: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([numbers.real, numbers.imag], -1)

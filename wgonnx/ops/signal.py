@@ -1,0 +1,125 @@
+"""Fourier transforms and mel filters. The window functions run through ONNX's own bodies."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from wgonnx.errors import require, require_fit
+from wgonnx.kernels.fourier import fft, inverse_fft
+from wgonnx.ops.registry import Float, Int, Size, op
+from wgonnx.tensor import Dim, Tensor, arange, concat, constant, dim, dtypes, functions, where
+from wgonnx.tensor.dtypes import FLOAT32
+
+_MEL_CORNER_HERTZ = 700
+"""The mel scale is linear well below this frequency, and logarithmic well above it."""
+
+
+@op(since=20)
+def DFT(
+    x: Tensor,
+    dft_length: Size | None = None,
+    axis: Int = -2,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Tensor:
+    """Limits: each new length of the transform makes a new plan."""
+    _require_signal(x)
+    axis = x.axis(axis)
+    require(axis < x.rank - 1, "the last axis holds the parts of a number, and has no transform")
+    signal = x.cast(FLOAT32).move(axis, -2)
+    given = signal.shape[-2]
+    to_real = inverse and onesided
+    length = dft_length if dft_length is not None else 2 * (given - 1) if to_real else given
+    require_fit(length > 0, f"cannot transform {length} points")
+    if to_real:
+        y = inverse_fft(_mirrored(signal.pad_to(-1, 2), length)).slice(-1, 0, 1)
+    elif inverse:
+        y = inverse_fft(signal.pad_to(-2, length).pad_to(-1, 2))
+    else:
+        y = _spectrum(signal.pad_to(-2, length), onesided)
+    return y.cast(x.dtype).move(-2, axis)
+
+
+@op(name="DFT")
+def first_dft(
+    x: Tensor, dft_length: Size | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+) -> Tensor:
+    return DFT(x, dft_length, axis, inverse=inverse, onesided=onesided)
+
+
+@op
+def STFT(
+    signal: Tensor,
+    frame_step: Int,
+    window: Tensor | None = None,
+    frame_length: Size | None = None,
+    *,
+    onesided: int = 1,
+) -> Tensor:
+    # PyTorch exports a real signal without its last axis.
+    signal = signal.unsqueeze(2) if signal.rank == 2 else signal
+    _require_signal(signal)
+    require(signal.rank == 3, f"the signal needs 3 axes, but has {signal.rank}")
+    require(frame_step > 0, f"frame_step is {frame_step}, but must be positive")
+    samples = signal.shape[1]
+    if frame_length is None:
+        frame_length = samples if window is None else window.size
+    require_fit(
+        0 < frame_length <= samples, f"a frame of {frame_length} does not fit {samples} samples"
+    )
+    count = (samples - frame_length) // frame_step + 1
+    frames = signal.cast(FLOAT32).windows(1, count, frame_length, frame_step)
+    if window is not None:
+        require_fit(window.shape == (frame_length,), f"the window must have {frame_length} values")
+        frames = frames * window.cast(FLOAT32).unsqueeze(1)
+    return _spectrum(frames, onesided).cast(signal.dtype)
+
+
+@op
+def MelWeightMatrix(
+    num_mel_bins: Int,
+    dft_length: Int,
+    sample_rate: Int,
+    lower_edge_hertz: Float,
+    upper_edge_hertz: Float,
+    *,
+    output_datatype: int = 1,
+) -> Tensor:
+    """Limits: new values of its inputs make a new plan."""
+    require(min(num_mel_bins, dft_length, sample_rate) > 0, "its three counts must be positive")
+    require(
+        0 <= lower_edge_hertz <= upper_edge_hertz <= sample_rate,
+        f"{lower_edge_hertz} to {upper_edge_hertz} Hz is no band at a rate of {sample_rate}",
+    )
+    band = np.log1p(np.array([lower_edge_hertz, upper_edge_hertz]) / _MEL_CORNER_HERTZ)
+    hertz = _MEL_CORNER_HERTZ * np.expm1(np.linspace(*band, num_mel_bins + 2, endpoint=False))
+    edges = constant((dft_length + 1) * hertz // sample_rate, FLOAT32)
+
+    low, peak, high = (edges.slice(0, start, num_mel_bins) for start in range(3))
+    bins = arange(dft_length // 2 + 1).cast(FLOAT32).unsqueeze(1)
+    slope = where(bins < peak, peak - low, high - peak)
+    rise = functions.maximum(where(bins < peak, bins - low, high - bins), 0)
+    weights = where(bins.equal(peak), 1, rise / functions.maximum(slope, 1))
+    return weights.cast(dtypes.from_onnx(output_datatype))
+
+
+def _require_signal(x: Tensor) -> None:
+    require(dtypes.is_float(x.dtype), f"cannot transform {x.dtype} values")
+    require_fit(
+        x.rank >= 2 and x.shape[-1] in (1, 2),
+        f"the last axis of {dim.show(x.shape)} must be 1 for real numbers or 2 for complex ones",
+    )
+
+
+def _spectrum(signal: Tensor, onesided: int) -> Tensor:
+    require(not onesided or signal.shape[-1] == 1, "a complex signal has no one-sided transform")
+    y = fft(signal.pad_to(-1, 2))
+    return y.slice(-2, 0, signal.shape[-2] // 2 + 1) if onesided else y
+
+
+def _mirrored(half: Tensor, length: Dim) -> Tensor:
+    """The whole spectrum of a real signal, whose second half is the conjugate of its first."""
+    half = half.pad_to(-2, length // 2 + 1)
+    rest = (length - 1) // 2
+    return concat([half, half.slice(-2, rest, rest, -1) * constant([1, -1], FLOAT32)], -2)
