@@ -1,0 +1,137 @@
+"""Ops that undo a sliding window: each element spreads over a patch of a larger image."""
+
+from __future__ import annotations
+
+from wgonnx.errors import require, require_fit
+from wgonnx.kernels.scatter import overwrite
+from wgonnx.kernels.taps import filter_axis
+from wgonnx.kernels.transposed_conv import transposed_conv
+from wgonnx.model import MAX_ELEMENTS
+from wgonnx.ops.registry import Dims, Ints, op
+from wgonnx.ops.windows import Window
+from wgonnx.tensor import Dim, Tensor, checked, coordinates, dim, full, where
+from wgonnx.tensor.dtypes import INT32
+
+
+@op
+def ConvTranspose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    require(x.rank == w.rank, "the input and the weights must have one rank")
+    kernel = tuple(map(int, w.shape[2:]))
+    require(not kernel_shape or kernel_shape == kernel, "kernel_shape is not that of the weights")
+    window = Window.over(
+        _any_image(x), kernel, auto_pad=auto_pad, strides=strides, pads=pads, dilations=dilations
+    )
+    require(group > 0 and w.shape[0] % group == 0, f"the channels do not form {group} groups")
+    require_fit(x.shape[1] == w.shape[0], f"the input has {x.shape[1]} channels, not {w.shape[0]}")
+    features = w.shape[1] * group
+    require(bias is None or bias.shape == (features,), f"the bias must have {features} values")
+    rank = len(kernel)
+    extras = output_padding or (0,) * rank
+    require(len(extras) == rank and min(extras) >= 0, f"output_padding must be {rank} sizes")
+    require(len(output_shape or extras) in (rank, x.rank), f"output_shape must be {rank} sizes")
+
+    crops: list[tuple[Dim, Dim]] = []
+    for axis, size in enumerate(x.shape[2:]):
+        whole = _covered(window, axis, size) + extras[axis]
+        if output_shape or auto_pad.startswith("SAME"):
+            count = output_shape[axis - rank] if output_shape else size * window.strides[axis]
+            excess = dim.maximum(whole - count, 0)
+            before = excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2
+        else:
+            before, after = window.pads[axis]
+            count = whole - before - after
+        require_fit(size > 0 and count > 0, f"an axis of size {size} would get the size {count}")
+        crops.append((before, count))
+    return transposed_conv(
+        x, w, bias, strides=window.strides, dilations=window.dilations, crops=crops, groups=group
+    )
+
+
+@op
+def MaxUnpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Dims | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    window = Window.over(_any_image(x), kernel_shape, strides=strides, pads=pads)
+    require_fit(indices.shape == x.shape, "the indices must have the shape of the input")
+    extent = (
+        _covered(window, axis, size) - sum(window.pads[axis])
+        for axis, size in enumerate(x.shape[2:])
+    )
+    shape = output_shape or (*x.shape[:2], *extent)
+    require_fit(
+        len(shape) == x.rank and all(size >= 0 for size in shape),
+        f"cannot unpool to {dim.show(shape)}",
+    )
+    size = dim.product(shape)
+    slots = checked(indices, (indices >= 0) & (indices < size), "an index lies outside the output")
+    zeros = full([size, 1], 0, x.dtype)
+    return overwrite(zeros, slots.cast(INT32).flatten(), x.reshape([x.size, 1])).reshape(shape)
+
+
+@op
+def Col2Im(
+    x: Tensor,
+    image_shape: Dims,
+    block_shape: Ints,
+    *,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    require(x.rank == 3, f"the input needs 3 axes, but has {x.rank}")
+    window = Window.over(image_shape, block_shape, strides=strides, pads=pads, dilations=dilations)
+    taps, blocks = dim.product(block_shape), dim.product(window.counts)
+    require_fit(x.shape[1] % taps == 0, f"{x.shape[1]} rows are no whole blocks of {taps}")
+    require_fit(x.shape[2] == blocks, f"the image has {blocks} blocks, but got {x.shape[2]}")
+
+    rank = len(block_shape)
+    y = x.reshape([x.shape[0], x.shape[1] // taps, *block_shape, *window.counts])
+    y = y.permute([0, 1, *(2 + axis + half for axis in range(rank) for half in (0, rank))])
+    y = y.reshape([*y.shape[:2], *(k * n for k, n in zip(block_shape, window.counts, strict=True))])
+    for axis, size in enumerate(image_shape):
+        with_zero = y.pad_to(2 + axis, y.shape[2 + axis] + 1)
+        y = filter_axis(with_zero, 2 + axis, _contributors(window, axis, size))
+    return y
+
+
+def _any_image(x: Tensor) -> list[int]:
+    """Sizes that every window fits, for checking attributes ahead of knowing the output's."""
+    return [MAX_ELEMENTS] * (x.rank - 2)
+
+
+def _covered(window: Window, axis: int, places: Dim) -> Dim:
+    return (
+        (places - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1
+    )
+
+
+def _contributors(window: Window, axis: int, size: Dim) -> Tensor:
+    """For each pixel, `tap * blocks + block` of the blocks that cover it, or else one too many."""
+    taps, blocks = window.kernel[axis], window.counts[axis]
+    stride, gap = window.strides[axis], window.dilations[axis]
+    pixel, back = coordinates([size, dim.ceil_div(_covered(window, axis, 1), stride)])
+    padded = pixel + window.pads[axis][0]
+    block = padded / stride - back
+    offset = padded - block * stride
+    tap = offset / gap
+    covers = (block >= 0) & (block < blocks) & (tap < taps) & offset.equal(tap * gap)
+    return where(covers, tap * blocks + block, taps * blocks)
