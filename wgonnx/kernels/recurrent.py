@@ -1,0 +1,134 @@
+"""Recurrences. Each is one dispatch that repeats along time, with no wait in between."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from wgonnx.kernels.layout import in_quads
+from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, full, launch_all
+from wgonnx.tensor.dtypes import FLOAT32
+from wgonnx.tensor.launches import LANES
+
+TRIPS_PER_RUN = 1 << 15
+"""Linear attention takes as many tokens at a time as fit old lavapipe's budget of loop passes."""
+NARROW = 64
+"""Up to this many hidden units, a whole workgroup would have too little to do for each."""
+
+ACTIVATIONS: dict[str, tuple[float, ...]] = {
+    "relu": (),
+    "tanh": (),
+    "sigmoid": (),
+    "softsign": (),
+    "softplus": (),
+    "affine": (1.0, 0.0),
+    "elu": (1.0,),
+    "hardsigmoid": (0.2, 0.5),
+    "leakyrelu": (0.01,),
+    "scaledtanh": (1.0, 1.0),
+    "thresholdedrelu": (1.0,),
+}
+"""What a cell can apply, each with the defaults of the alpha and beta that it takes."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    kind: str
+    """'RNN', 'GRU' or 'LSTM'."""
+    activations: tuple[tuple[tuple[str, tuple[float, ...]], ...], ...]
+    """For each direction, the names and parameters of its functions."""
+    clip: float | None = None
+    coupled: bool = False
+    """An LSTM forgets as much as it admits."""
+    resets_first: bool = False
+    """A GRU applies its reset gate ahead of the recurrent weights."""
+
+
+def recur(cell: Cell, fed: Tensor, weights: Tensor, initial: Tensor, extras: Tensor) -> Tensor:
+    """The states after each step: [time, state, direction, row, unit]. An LSTM has two states.
+
+    fed: the input's share of each gate, [time, direction, row, unit, gate].
+    weights: [direction, unit, earlier unit, gate].
+    initial: [state, direction, row, unit].
+    extras: [direction, unit, n], an LSTM's peepholes or the bias of a GRU's candidate.
+    """
+    shape = [fed.shape[0], *initial.shape]
+    return _recurrence(shape, FLOAT32, fed, weights, initial, extras, cell=cell)
+
+
+@Primitive
+def _recurrence(
+    target: Target, fed: Tensor, weights: Tensor, initial: Tensor, extras: Tensor, *, cell: Cell
+) -> Tensor:
+    length, directions, rows, width, _ = fed.shape
+    best = 1 if target.family == "cpu" else 8 if dim.hint(width) <= NARROW else LANES
+    team = target.choose("recurrent", [rows, width], list(dict.fromkeys([best, 1, 8, LANES])))
+    passes = 2 if cell.resets_first else 1
+    units = directions * rows * width
+    scratch = {"scratch": Out([2, directions, rows, width], FLOAT32)} if passes > 1 else {}
+    states, *_ = launch_all(
+        "recurrent/cell.wgsl",
+        workgroups=dim.ceil_div(units, LANES // team),
+        steps=length * passes,
+        work=4 * units * width,
+        fed=fed,
+        weights=in_quads(weights).stored(),
+        initial=initial,
+        extras=extras,
+        states=Out([length, *initial.shape], FLOAT32),
+        kind=cell.kind,
+        activations=cell.activations,
+        clip=cell.clip,
+        coupled=cell.coupled,
+        passes=passes,
+        team=team,
+        rows=rows,
+        width=width,
+        **scratch,
+    )
+    return states
+
+
+def linear_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    past: Tensor,
+    fade: Tensor,
+    rate: Tensor | None,
+    *,
+    scale: float,
+    every_state: bool,
+) -> list[Tensor]:
+    """The answers, and the states after every token or only after the last.
+
+    query: [row, token, head, reader, depth]. key and fade: [row, token, head, depth].
+    value: [row, token, head, width]. past: [row, head, depth, width].
+    rate: [row, token, head], for the delta rule.
+    """
+    rows, tokens, heads, readers, depth = query.shape
+    width, slots = value.shape[-1], tokens if every_state else 1
+    run = max(TRIPS_PER_RUN // int((depth + 2) * (readers + 3)), 1)
+    return launch_all(
+        "recurrent/linear_attention.wgsl",
+        items=rows * heads * width,
+        steps=dim.ceil_div(tokens, run),
+        reread=["query", "key"],
+        work=past.size * (readers + 3) * run,
+        query=query,
+        key=key,
+        value=value,
+        past=past,
+        fade=fade,
+        rate=full([rows, tokens, heads], 1, FLOAT32) if rate is None else rate,
+        y=Out([rows, tokens, heads, readers, width], value.dtype),
+        states=Out([rows, slots, *past.shape[1:]], past.dtype),
+        delta=rate is not None,
+        scale=scale,
+        depth=int(depth),
+        tokens=tokens,
+        readers=readers,
+        heads=heads,
+        width=width,
+        slots=slots,
+        run=run,
+    )
