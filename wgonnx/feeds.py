@@ -65,7 +65,7 @@ class Intake:
                 raise InputError(f"{info.name!r} is None, but the model takes a {info.type}")
             return None
         if "map(" in info.type:
-            raise InputError(f"{info.name!r} is a {info.type}; wgonnx takes no maps as inputs")
+            return _map(info, value)
         if "seq(" in info.type:
             if not isinstance(value, list | tuple):
                 raise InputError(f"{info.name!r} is a {info.type}, so it takes a list of arrays")
@@ -94,6 +94,21 @@ def verdicts_of(feeds: Mapping[str, Any]) -> Iterable[Verdict]:
     items = (x for v in feeds.values() for x in (v if isinstance(v, list | tuple) else [v]))
     chains = {id(x._verdicts): x._verdicts for x in items if isinstance(x, Array)}
     return dict.fromkeys(verdict for chain in chains.values() for verdict in chain)
+
+
+def _map(info: ValueInfo, value: Any) -> OnHost:
+    if not info.type.startswith("map(") or info.dtype is None:
+        raise InputError(f"{info.name!r} is a {info.type}; wgonnx takes single maps only")
+    # ONNX Runtime also takes a list that holds the one dict.
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    keys = str if info.type.startswith("map(string") else int | np.integer
+    if not isinstance(value, Mapping) or not all(isinstance(key, keys) for key in value):
+        raise InputError(f"{info.name!r} is a {info.type}, so it takes a dict with such keys")
+    items = _converted(info, list(value.values()))
+    if items.ndim != 1:
+        raise InputError(f"{info.name!r} is a {info.type}, so each key takes a single value")
+    entries = dict(zip(value, items.tolist(), strict=True))
+    return OnHost(np.array((entries,), dtypes.map_of(info.dtype)), ())
 
 
 def _converted(info: ValueInfo, value: Any) -> NDArray[Any]:

@@ -14,14 +14,18 @@ from wgonnx.errors import InputError, ModelError
 from wgonnx.feeds import Intake, verdicts_of
 from wgonnx.gpu.device import device_for
 from wgonnx.model import Graph, Source, ValueInfo, load, prune
+from wgonnx.ops.refusals import element_types
 from wgonnx.ops.registry import require_supported
 from wgonnx.runtime.machine import Machine, target_of
 from wgonnx.runtime.program import Program
-from wgonnx.runtime.values import Datum, Fixed, Leaf, OnDevice, leaves_of, map_leaves
+from wgonnx.runtime.values import Datum, Fixed, Leaf, OnDevice, leaves_of, map_leaves, unbundled
 from wgonnx.tensor import dtypes
 
 if TYPE_CHECKING:
     from wgpu import GPUDevice
+
+    from wgonnx.profiling import Profile
+    from wgonnx.tuning.tuner import Tuner
 
 CACHED_OUTPUT_SETS = 32
 MAX_RECYCLED_BYTES = 8 << 20
@@ -36,6 +40,8 @@ class Session:
 
     outputs: the values that `run` returns by default; any of the graph's, intermediate ones too.
     device: a wgpu device to run on. By default, sessions share one device on the best adapter.
+    tune: when a run meets new sizes, time the kernels' variants and keep the fastest on disk for
+        all later sessions. A number is the budget in seconds; True allows a minute.
     """
 
     def __init__(
@@ -44,6 +50,7 @@ class Session:
         outputs: Sequence[str] | None = None,
         *,
         device: GPUDevice | None = None,
+        tune: bool | float = False,
     ) -> None:
         self._model = load(model)
         graph = self._model.graph
@@ -56,12 +63,13 @@ class Session:
 
         self._device = device_for(device)
         self._intake = lru_cache(CACHED_OUTPUT_SETS)(partial(Intake, device=self._device))
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         with self._device.guarded():
             self._machine = Machine(self._device, target_of(self._device))
         # Where feeds decide sizes, it is likelier that they are at fault than the model.
         fixed = all(_has_fixed_shape(info) for info in graph.inputs)
         self._program = Program(self._machine, blame=ModelError if fixed else InputError)
+        self._tuner = _tuner_for(self._program, tune) if tune else None
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -112,14 +120,26 @@ class Session:
         machine = self._machine
         with self._lock, self._device.guarded():
             machine.reset(verdicts_of(feeds))
-            results = self._program.run(graph, state, kept)
+            results = unbundled(self._program.run(graph, state, kept))
             staying = {names[n]: results[n] for n in kept if _holds_numbers(results[n])}
             leaving = {n: x for n, x in zip(names, results, strict=True) if n not in staying}
             values = dict(zip(leaving, machine.download([*leaving.values()]), strict=True))
             if leaving or not staying:
                 machine.settle()
             values.update(zip(staying, self._arrays([*staying.values()]), strict=True))
+            if self._tuner is not None and self._tuner.is_due:
+                self._tuner.tune(partial(self.run, feeds, names))
         return {name: values[name] for name in names}
+
+    def profile(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None, *, runs: int = 3
+    ) -> Profile:
+        """The GPU time of each kernel, with the ONNX nodes fused into it: the median of `runs`."""
+        from wgonnx.profiling import profile
+
+        with self._lock:
+            run = partial(self.run, feeds, outputs)
+            return profile(self._machine, self._model.graph, run, runs)
 
     def _arrays(self, data: list[Datum]) -> list[Any]:
         values = map_leaves(self._machine.resident, data)
@@ -159,6 +179,12 @@ def _holds_numbers(datum: Datum) -> bool:
     return all(dtypes.is_number((x.tensor if isinstance(x, Fixed) else x).dtype) for x in leaves)
 
 
+def _tuner_for(program: Program, budget: bool | float) -> Tuner:
+    from wgonnx.tuning.tuner import Tuner  # Most sessions never wait for this import.
+
+    return Tuner(program, budget)
+
+
 def _selection(graph: Graph, outputs: tuple[str, ...]) -> Graph:
     pruned = prune(graph, outputs)
     require_supported(pruned)
@@ -170,7 +196,6 @@ def _has_fixed_shape(info: ValueInfo) -> bool:
 
 
 def _warn_of_float64(graph: Graph) -> None:
-    types = [info.dtype for info in (*graph.inputs, *graph.outputs) if info.dtype is not None]
-    if dtypes.FLOAT64 in types + [weight.dtype for weight in graph.weights.values()]:
+    if any(dtype == dtypes.FLOAT64 for _, dtype in element_types(graph)):
         message = "the model uses float64, which WebGPU lacks: wgonnx computes it as float32"
         warnings.warn(message, RuntimeWarning, stacklevel=3)

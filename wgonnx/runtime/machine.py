@@ -15,11 +15,21 @@ from wgonnx.errors import InputError
 from wgonnx.gpu.adapters import is_software
 from wgonnx.gpu.device import Buffer, Device
 from wgonnx.gpu.recorder import Recorder
-from wgonnx.runtime.values import Datum, Fixed, Leaf, Lease, OnDevice, OnHost, Room, map_leaves
+from wgonnx.runtime.values import (
+    Datum,
+    Fixed,
+    Lease,
+    OnDevice,
+    OnHost,
+    Room,
+    map_leaves,
+    unbundled,
+)
 from wgonnx.runtime.weights import arranged, pieces
 from wgonnx.tensor import Target, Tensor, dtypes
 from wgonnx.tensor.core import fingerprint
 from wgonnx.tensor.views import is_arrangement
+from wgonnx.tuning.choices import Choices
 from wgonnx.wgsl.storage import Storage
 
 MAX_BINDINGS = 16
@@ -34,12 +44,13 @@ POISON = 0x7FC00BAD
 def target_of(device: Device) -> Target:
     limits = device.limits
     largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 30)
-    family = "cpu" if is_software(device.info) else "gpu"
+    family = os.environ.get("WGONNX_KERNELS") or ("cpu" if is_software(device.info) else "gpu")
     return Target(
-        family=os.environ.get("WGONNX_KERNELS") or family,
+        family=family,
         features=device.features,
         max_bindings=min(limits["max-storage-buffers-per-shader-stage"], MAX_BINDINGS),
         max_binding_bytes=largest // 256 * 256,
+        chooser=Choices(device, family).choose,
     )
 
 
@@ -172,7 +183,7 @@ class Machine:
             return value.lease
         return self.copied(value, sizes, Room(runs, filled, pitch))
 
-    def resident(self, leaf: Leaf) -> OnDevice:
+    def resident(self, leaf: OnHost | OnDevice | Fixed) -> OnDevice:
         """The value in buffers that nobody else can write to."""
         if isinstance(leaf, OnDevice):
             if not any(buffer.shared for buffer in leaf.lease.buffers):
@@ -189,7 +200,7 @@ class Machine:
         """The same values as new arrays, after a single wait for the GPU."""
         requests: list[tuple[Buffer, NDArray[Any]]] = []
 
-        def request(leaf: Leaf) -> tuple[NDArray[Any], dtypes.DType]:
+        def request(leaf: OnHost | OnDevice | Fixed) -> tuple[NDArray[Any], dtypes.DType]:
             if isinstance(leaf, OnDevice):
                 array = np.empty(leaf.shape, dtypes.on_device(leaf.dtype))
                 raw = array.reshape(-1).view(np.uint8)
@@ -201,10 +212,10 @@ class Machine:
             known = _known(leaf)
             return np.array(known, order="C"), known.dtype
 
-        pending = map_leaves(request, data)
+        pending = map_leaves(request, unbundled(data))
         if requests:
             self._read(requests)
-        return list(map_leaves(lambda pair: dtypes.convert(*pair), pending))
+        return list(map_leaves(lambda pair: _delivered(*pair), pending))
 
     def settle(self) -> None:
         """Submit what is left, and raise any fault that no download has looked for."""
@@ -259,6 +270,11 @@ def _are_split_as(buffers: Sequence[Buffer], sizes: Sequence[int]) -> bool:
     if len(buffers) < len(sizes) or any(b.size != n for b, n in zip(buffers, whole, strict=False)):
         return False
     return buffers[len(whole)].size // 16 * 16 >= last  # Shaders may load a whole vec4.
+
+
+def _delivered(array: NDArray[Any], dtype: dtypes.DType) -> Any:
+    """A map is a dict, and a vector of maps is a list of them."""
+    return array[dtype.names[0]].tolist() if dtype.names else dtypes.convert(array, dtype)
 
 
 def _known(leaf: OnHost | Fixed) -> NDArray[Any]:

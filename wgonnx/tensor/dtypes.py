@@ -28,8 +28,6 @@ INT8, INT32, INT64 = np.dtype("int8"), np.dtype("int32"), np.dtype("int64")
 UINT8, UINT32, UINT64 = np.dtype("uint8"), np.dtype("uint32"), np.dtype("uint64")
 SEQUENCE = np.dtype([("sequence", object)])
 """Marks a sequence whose items a trace does not see."""
-MAP = np.dtype([("map", object)])
-"""Each element is a dict, on the host. A vector of them is ONNX's sequence of maps."""
 
 float_info: Any = ml_dtypes.finfo
 _iinfo: Any = ml_dtypes.iinfo
@@ -114,6 +112,17 @@ def packed_bits(dtype: DType) -> int | None:
     """The width at which a large weight of this type is stored, if it is below a word."""
     packs = dtype in (FLOAT16, BFLOAT16) or (is_integer(dtype) and bits(dtype) < 32)
     return bits(dtype) if packs else None
+
+
+def map_of(values: DType) -> DType:
+    """The type of dicts on the host. A vector of them is ONNX's sequence of maps."""
+    return np.dtype([(f"map to {values}", object)])
+
+
+def map_values(dtype: DType) -> DType | None:
+    """The type of a map's values, or None if this is no map."""
+    kind, _, values = name(dtype).partition(" to ")
+    return np.dtype(values) if kind == "map" else None
 
 
 def name(dtype: DType) -> str:

@@ -132,7 +132,7 @@ def foldable(shape: Sequence[Dim], sources: Sequence[Tensor]) -> bool:
     """Whether the host should compute a tensor of this shape from these sources."""
     if any(source.host is None for source in sources) or not dim.is_fixed(shape):
         return False
-    if sources[0].dtype == STRING:
+    if any(source.dtype == STRING for source in sources):
         return True
     symbolic = any(isinstance(source, Sizes) for source in sources)
     return dim.product(shape) <= (MAX_SIZES if symbolic else MAX_FOLDED)

@@ -1,0 +1,71 @@
+"""Lets the ops that only move or compare elements take strings, with no code of their own.
+
+Given constants, such an op works its result out on the host. So a plan calls it on every run,
+with that run's values as the constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from wgonnx.model import Node
+from wgonnx.tensor import Tensor, Value, constant, host
+from wgonnx.tensor.dtypes import INT32, STRING
+
+_MOVERS = frozenset(
+    {
+        "ArrayFeatureExtractor",
+        "Concat",
+        "Equal",
+        "Expand",
+        "Flatten",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+        "Where",
+    }
+)
+
+
+def moves_strings(node: Node, inputs: Sequence[Value]) -> bool:
+    """Whether this is such an op, on strings, and its result is not known while tracing."""
+    if node.op not in _MOVERS:
+        return False
+    tensors = [x for x in inputs if isinstance(x, Tensor)]
+    return any(x.dtype == STRING for x in tensors) and not all(x.constant for x in tensors)
+
+
+def on_every_run(call: Callable[[list[Any]], Any], inputs: Sequence[Value]) -> tuple[Tensor, ...]:
+    """The results of `call(inputs)`, worked out on the host once the inputs are known."""
+    tensors = [x for x in inputs if isinstance(x, Tensor)]
+
+    def results(stand_ins: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        given = iter(stand_ins)
+        result = call([None if x is None else next(given) for x in inputs])
+        return result if isinstance(result, tuple) else (result,)
+
+    def compute(*arrays: NDArray[Any]) -> list[Any]:
+        return [y.host for y in results(list(map(_known, arrays)))]
+
+    shaped = results([_numbers_like(x) if x.dtype == STRING else x for x in tensors])
+    blanks = [(STRING if y.dtype == INT32 else y.dtype, y.shape) for y in shaped]
+    return tuple(host().apply(compute, tensors, blanks))
+
+
+def _numbers_like(x: Tensor) -> Tensor:
+    numbers = Tensor(x.shape, INT32)
+    numbers.constant = False
+    return numbers
+
+
+def _known(array: NDArray[Any]) -> Tensor:
+    x = constant(array)
+    x.host = array  # However large it is.
+    return x

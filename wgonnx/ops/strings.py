@@ -1,0 +1,141 @@
+"""Text. Strings live on the host, where a plan calls these functions on every run."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgonnx.errors import UnsupportedError, require, require_fit
+from wgonnx.ops.registry import op
+from wgonnx.tensor import Tensor, broadcast_shapes, dim, host
+from wgonnx.tensor.dtypes import BOOL, INT64, STRING
+
+Array: TypeAlias = NDArray[Any]
+
+_CASES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+_START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
+
+
+@op(lazy_strings=True)
+def StringConcat(x: Tensor, y: Tensor) -> Tensor:
+    """Host: works on strings."""
+    _require_strings(x, y)
+    shape = broadcast_shapes(x.shape, y.shape)
+    return host().apply(lambda a, b: [a + b], [x, y], [(STRING, shape)])[0]
+
+
+@op(lazy_strings=True)
+def StringNormalizer(
+    x: Tensor,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: Sequence[str] = (),
+) -> Tensor:
+    """Host: works on strings.
+
+    Limits: case follows Unicode, whatever the locale.
+    """
+    _require_strings(x)
+    require(case_change_action in _CASES, f"case_change_action cannot be {case_change_action!r}")
+    fits = x.rank == 1 or (x.rank == 2 and x.shape[0] == 1)
+    require_fit(fits, f"the shape must be [C] or [1, C], but is {dim.show(x.shape)}")
+    change, fold = _CASES[case_change_action], str if is_case_sensitive else str.lower
+
+    def normalised(words: Array) -> list[Array]:
+        kept = [change(word) for word in words.flat if fold(word) not in dropped]
+        return [np.array(kept or [""], STRING).reshape(*words.shape[:-1], -1)]
+
+    dropped = set(map(fold, stopwords))
+    return host().apply(normalised, [x], [(STRING, (*x.shape[:-1], None))])[0]
+
+
+@op(lazy_strings=True)
+def StringSplit(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, ...]:
+    """Host: works on strings."""
+    _require_strings(x)
+
+    def split(texts: Array) -> list[Array]:
+        parts = [text.split(delimiter or None, maxsplit) for text in texts.flat]
+        return [_padded(parts, texts, ""), np.reshape(list(map(len, parts)), texts.shape)]
+
+    return tuple(host().apply(split, [x], [(STRING, (*x.shape, None)), (INT64, x.shape)]))
+
+
+@op(lazy_strings=True)
+def RegexFullMatch(x: Tensor, *, pattern: str) -> Tensor:
+    """Host: works on strings.
+
+    Limits: the syntax that RE2 shares with Python's `re`, so no `\\p{L}` or `[[:alpha:]]`.
+    """
+    _require_strings(x)
+    expression = _compiled(pattern)
+
+    def matches(texts: Array) -> list[Array]:
+        return [np.reshape([bool(expression.fullmatch(t)) for t in texts.flat], texts.shape)]
+
+    return host().apply(matches, [x], [(BOOL, x.shape)])[0].reshape(x.shape)
+
+
+@op(domain="com.microsoft", lazy_strings=True)
+def Tokenizer(
+    x: Tensor,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str = "",
+) -> Tensor:
+    """Exports of scikit-learn's text models begin with this.
+
+    Host: works on strings.
+    Limits: the syntax that RE2 shares with Python's `re`; the first of several alternatives wins.
+    """
+    _require_strings(x)
+    require(bool(separators) != bool(tokenexp), "it needs either separators or tokenexp")
+    by_character = tokenexp == "." or tuple(separators) == ("",)
+    token = _compiled("(?s)." if by_character else tokenexp)
+    gaps = [] if by_character else list(map(_compiled, separators))
+
+    def tokens(text: str) -> list[str]:
+        pieces = [text] if gaps else [match[0] for match in token.finditer(text)]
+        for gap in gaps:
+            pieces = [part for piece in pieces for part in gap.split(piece)[:: gap.groups + 1]]
+        kept = [piece for piece in pieces if len(piece) >= max(mincharnum, 1)]
+        return [_START_OF_TEXT, *kept, _END_OF_TEXT] if mark else kept
+
+    def tokenised(texts: Array) -> list[Array]:
+        return [_padded(list(map(tokens, texts.flat)), texts, pad_value)]
+
+    return host().apply(tokenised, [x], [(STRING, (*x.shape, None))])[0]
+
+
+def _require_strings(*tensors: Tensor) -> None:
+    require(all(x.dtype == STRING for x in tensors), "it takes strings")
+
+
+def _padded(rows: Sequence[Sequence[str]], like: Array, padding: str) -> Array:
+    """The rows along a new last axis of `like`, each as long as the longest."""
+    width = max(map(len, rows), default=0)
+    table = np.full([len(rows), width], padding, STRING)
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)] = row
+    return table.reshape(*like.shape, width)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """As in RE2, classes such as \\w hold ASCII only."""
+    try:
+        with warnings.catch_warnings():
+            # Python merely warns of [[:alpha:]], and would then read it as something else.
+            warnings.simplefilter("error", FutureWarning)
+            return re.compile(pattern, re.ASCII)
+    except (re.error, FutureWarning) as error:
+        raise UnsupportedError(f"cannot read the pattern {pattern!r}: {error}") from None
