@@ -13,6 +13,7 @@ from wgonnx._version import __version__
 from wgonnx.errors import DeviceError, InputError, ModelError, UnsupportedError, WgonnxError
 
 if TYPE_CHECKING:
+    from wgonnx import backend
     from wgonnx.array import Array
     from wgonnx.ort import InferenceSession
     from wgonnx.session import Session
@@ -27,6 +28,7 @@ __all__ = [
     "UnsupportedError",
     "WgonnxError",
     "__version__",
+    "backend",
 ]
 
 # These pull in onnx and numpy, which `wgonnx --help` should not have to wait for.
@@ -37,7 +39,31 @@ _LAZY = {
 }
 
 
+# What scripts for ONNX Runtime expect after `import wgonnx as ort`. They are not in __all__.
+_LAZY |= dict.fromkeys(["ModelMetadata", "NodeArg"], "wgonnx.ort")
+_LAZY |= dict.fromkeys(["IOBinding", "OrtValue"], "wgonnx.ort_values")
+_LAZY |= dict.fromkeys(
+    [
+        "ExecutionMode",
+        "ExecutionOrder",
+        "GraphOptimizationLevel",
+        "RunOptions",
+        "SessionOptions",
+        "disable_telemetry_events",
+        "get_all_providers",
+        "get_available_providers",
+        "get_device",
+        "preload_dlls",
+        "set_default_logger_severity",
+        "set_default_logger_verbosity",
+    ],
+    "wgonnx.ort_settings",
+)
+
+
 def __getattr__(name: str) -> Any:
+    if name == "backend":
+        return importlib.import_module("wgonnx.backend")
     if name not in _LAZY:
         raise AttributeError(f"module 'wgonnx' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from wgonnx.model import Source, ValueInfo
+from wgonnx.ort_settings import PROVIDER, SessionOptions
+from wgonnx.ort_values import IOBinding, OrtValue
 from wgonnx.session import Session
-
-PROVIDER = "WebGpuExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,14 @@ class InferenceSession:
     def __init__(
         self,
         path_or_bytes: Source,
-        sess_options: object = None,
+        sess_options: SessionOptions | None = None,
         providers: object = None,
         provider_options: object = None,
         **options: object,
     ) -> None:
         self._session = Session(path_or_bytes)
         self._model = self._session._model
+        self._options = sess_options or SessionOptions()
 
     def run(
         self,
@@ -50,8 +51,29 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: object = None,
     ) -> list[Any]:
-        names = output_names or [info.name for info in self._session.outputs]
-        results = self._session.run(input_feed, names)
+        return self._run(output_names, input_feed, keep=False)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: object = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self._run(output_names, input_dict_ort_values, keep=False)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
+        iobinding._run(self._run)
+
+    def _run(
+        self, names: Sequence[str] | None, feeds: Mapping[str, Any], keep: bool | list[str]
+    ) -> list[Any]:
+        if isinstance(feeds, Mapping):
+            feeds = {name: x._data if isinstance(x, OrtValue) else x for name, x in feeds.items()}
+        names = names or [info.name for info in self._session.outputs]
+        results = self._session.run(feeds, names, keep=keep)
         return [results[name] for name in ([names] if isinstance(names, str) else names)]
 
     def get_inputs(self) -> list[NodeArg]:
@@ -78,6 +100,20 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
+        """There is only one provider."""
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back on."""
+
+    enable_fallback = disable_fallback
 
 
 def _arguments(infos: Sequence[ValueInfo]) -> list[NodeArg]:
