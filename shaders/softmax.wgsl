@@ -21,15 +21,29 @@ fn kernel(group: u32, lane: u32) {
     let peak = team_max(cell_max(peaks), lane);
 
     var sum = Cell();
+{% if logarithm %}
+    // The peak's own weight of one is kept apart, or it would swallow a small remainder.
+    var ties = Cell();
+    for (var cell = lane % TEAM; cell < end; cell += TEAM) {
+        let below_peak = load_cell(row, cell) - peak;
+        let is_peak = below_peak == Cell();
+        ties += Cell(is_peak);
+        sum += select(weight(below_peak), Cell(), is_peak);
+    }
+    let others = team_sum(cell_sum(ties), lane) - 1.0;
+    let rest = team_sum(cell_sum(sum), lane) + others;
+    let log_total = select(log1p_f32(rest), not_a_number(), others < 0.0);
+{% else %}
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
         sum += weight(load_cell(row, cell) - peak);
     }
     let found = team_sum(cell_sum(sum), lane);
     let total = select(found, not_a_number(), found == 0.0);
+{% endif %}
 
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
 {% if logarithm %}
-        store_cell(row, cell, (load_cell(row, cell) - peak) - log_f32(total));
+        store_cell(row, cell, (load_cell(row, cell) - peak) - log_total);
 {% else %}
         store_cell(row, cell, weight(load_cell(row, cell) - peak) / total);
 {% endif %}

@@ -25,8 +25,9 @@ def Gemm(
     transB: int = 0,
     broadcast: int = 1,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, "A and B must be matrices")
-    y = _scaled(matmul(a.swap(0, 1) if transA else a, b.swap(0, 1) if transB else b), alpha)
+    require(b.rank == 2, "B must be a matrix")
+    a = a.swap(-2, -1) if transA and a.rank > 1 else a
+    y = _scaled(matmul(a, b.swap(0, 1) if transB else b), alpha)
     return y if c is None or beta == 0 else y + _scaled(c, beta).expand(y.shape)
 
 

@@ -134,9 +134,11 @@ def BatchNormalization(
 
 
 @op
-def MeanVarianceNormalization(x: Tensor, *, axes: Ints = (0, 2, 3)) -> Tensor:
-    centre, variance = moments(x, list(axes))
-    return ((x.cast(FLOAT32) - centre) / (functions.sqrt(variance) + 1e-9)).cast(x.dtype)
+def MeanVarianceNormalization(
+    x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    centre, variance = moments(x, list(axes) or range(x.rank))
+    return ((x.cast(FLOAT32) - centre) / (functions.sqrt(variance) + epsilon)).cast(x.dtype)
 
 
 @op
