@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wgonnx.errors import require
+from wgonnx.errors import require, require_fit
+from wgonnx.kernels.sort import least, sort_keys
 from wgonnx.model import Node
 from wgonnx.ops.memo import once
 from wgonnx.ops.registry import Size, op
@@ -25,10 +26,11 @@ from wgonnx.tensor import (
     dim,
     dtypes,
     full,
+    functions,
     host,
     where,
 )
-from wgonnx.tensor.dtypes import BOOL, FLOAT32, UINT64, DType
+from wgonnx.tensor.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, DType
 
 _uniform = Function("uniform", u64="uniform_of(threefry({0}, {1}).x)", result=FLOAT32)
 _normal = Function("normal", u64="normal_of(threefry({0}, {1}))", result=FLOAT32)
@@ -119,6 +121,27 @@ def Bernoulli(
 ) -> Tensor:
     hits = _draw(_uniform, x.shape, node, seed) < x.cast(FLOAT32)
     return hits.cast(x.dtype if dtype is None else dtypes.from_onnx(dtype))
+
+
+@op
+def Multinomial(
+    x: Tensor,
+    *,
+    dtype: int | None = None,
+    sample_size: int = 1,
+    seed: float | None = None,
+    node: Node,
+) -> Tensor:
+    require(x.rank == 2, "the input must have the shape [batch, classes]")
+    result = INT32 if dtype is None else dtypes.from_onnx(dtype)
+    require(result in (INT32, INT64), f"dtype must be int32 or int64, not {dtypes.name(result)}")
+    batch, classes = x.shape
+    require_fit(classes > 0, "there are no classes to draw from")
+    # Each class waits an exponential time at its own rate, and the first to finish is drawn.
+    waits = _draw(_exponential, [batch, sample_size, classes], node, seed)
+    times = functions.log(waits) - x.cast(FLOAT32).unsqueeze(1)
+    winners = least(sort_keys(times.reshape([batch * sample_size, classes])))
+    return winners.reshape([batch, sample_size]).cast(result)
 
 
 @op(since=12)
