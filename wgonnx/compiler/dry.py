@@ -14,17 +14,20 @@ from wgonnx.errors import WgonnxError
 from wgonnx.model import Graph, ValueInfo
 from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes, full
 from wgonnx.tensor.queries import Blank, hosted_by
+from wgonnx.tensor.sequences import HeldSequence
 
 
 def empty_scans(
     body: Graph, carried: Sequence[Value], scope: Mapping[str, Value], weights: Weights
 ) -> list[Value]:
     """The scan outputs with no rows. If the body cannot be traced, they are as it declares them."""
-    guesser = _Guesser(dict(scope), weights)
-    # The first trip's number gives exact shapes, but is out of range as an index into nothing.
-    for trip in (constant(0, dtypes.INT64), _unknown([], dtypes.INT64)):
+    carried = list(map(_listed, carried))
+    scope = {name: _listed(scope[name]) for name in body.captures if name in scope}
+    # A loop over the rows of an empty tensor needs one of them to look at.
+    for values in (dict(scope), {name: _not_empty(value) for name, value in scope.items()}):
+        guesser = _Guesser(values, weights)
         with suppress(WgonnxError), hosted_by(guesser):
-            rows = guesser.trip(body, trip, carried)[len(carried) :]
+            rows = guesser.first_trip(body, carried)[len(carried) :]
             if all(isinstance(row, Tensor) for row in rows):
                 return [_no_rows(row) for row in rows if isinstance(row, Tensor)]
     return [_no_rows(_as_declared(info)) for info in body.outputs[1 + len(carried) :]]
@@ -36,9 +39,10 @@ class _Guesser:
     def __init__(self, scope: dict[str, Value], weights: Weights) -> None:
         self._scope, self._weights = scope, weights
 
-    def trip(self, body: Graph, number: Tensor, carried: Sequence[Value]) -> list[Value]:
+    def first_trip(self, body: Graph, carried: Sequence[Value]) -> list[Value]:
         names = [info.name for info in body.inputs]
-        self._scope.update(zip(names, [number, constant(True), *carried], strict=True))
+        values = [constant(0, dtypes.INT64), constant(True), *carried]
+        self._scope.update(zip(names, values, strict=True))
         return Tracer(self._scope, self._weights).run(((body, 0),))[1:]
 
     def integers(self, x: Tensor) -> list[Dim]:
@@ -73,6 +77,20 @@ def _unknown(shape: Sequence[Dim], dtype: dtypes.DType) -> Tensor:
     x = Tensor(shape, dtype)
     x.constant = False
     return x
+
+
+def _listed(value: Value) -> Value:
+    """Editing a held sequence would run the body's work, so a list of its first item stands in."""
+    if not isinstance(value, HeldSequence):
+        return value
+    length = int(value.shape[0])
+    return [value.item(0)] * length if length else []
+
+
+def _not_empty(value: Value) -> Value:
+    if not isinstance(value, Tensor) or value.size != 0:
+        return value
+    return _unknown([size or 1 for size in value.shape], value.dtype)
 
 
 def _as_declared(info: ValueInfo) -> Tensor:

@@ -63,8 +63,9 @@ def TfIdfVectorizer(
     if mode == "TF" or not weights:
         return counts
     require(len(weights) == len(ngram_indexes), f"it needs {len(ngram_indexes)} weights")
-    # The standard lists weights in the order of the pool; runtimes and exporters, by column.
-    return counts * constant(weights, FLOAT32).pad_to(0, width, 1)
+    by_column = np.zeros(width, FLOAT32)
+    by_column[list(ngram_indexes)] = weights
+    return counts * constant(by_column)
 
 
 def _histogram(x: Tensor, bins: int) -> Tensor:
