@@ -6,6 +6,7 @@ import math
 
 from wgonnx.errors import require, require_fit
 from wgonnx.model import MAX_ELEMENTS
+from wgonnx.ops.indexing import moved
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,
@@ -107,4 +108,4 @@ def OneHot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) ->
     wanted = indices.cast(INT64).unsqueeze(axis)
     positions = arange(count).cast(INT64).reshape([count, *[1] * (indices.rank - axis)])
     hot = where(wanted < 0, wanted + count, wanted).equal(positions)
-    return where(hot, values.at(0, 1), values.at(0, 0))
+    return moved(lambda pair: where(hot, pair.at(0, 1), pair.at(0, 0)), values)

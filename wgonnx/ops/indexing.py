@@ -21,29 +21,32 @@ from wgonnx.tensor import (
     dim,
     dtypes,
     host,
+    views,
     where,
 )
 from wgonnx.tensor.dtypes import INT32, STRING
+from wgonnx.tensor.leaves import Constant
 
 
 def in_range(indices: Tensor, size: Dim) -> Tensor:
     """Indices counted from the front, as int32. One outside the axis makes the run fail."""
     require(dtypes.is_integer(indices.dtype), f"indices must be integers, not {indices.dtype}")
     axis = f"an axis of size {size}, which takes {-size} to {size - 1}"
-    if dtypes.bits(indices.dtype) < 32:
-        indices = indices.cast(INT32)
     narrow = indices.cast(INT32)
-    if indices.host is not None:
-        values = indices.host.ravel().tolist() or [0]
-        low, high = min(values), max(values)
-        for index in (low, high) if indices.host.size else ():
+    # Stored indices are checked once, here, so that what is made from them can stay constant.
+    known = indices.weight.read() if isinstance(indices, Constant) else indices.host
+    if known is not None:
+        extremes = np.array([known.min(), known.max()]).tolist() if known.size else []
+        for index in extremes:
             require_fit(-size <= index < size, f"index {index} is out of range for {axis}")
-        return narrow if low >= 0 else where(narrow < 0, narrow + size, narrow)
+        from_back = any(index < 0 for index in extremes)
+        return where(narrow < 0, narrow + size, narrow) if from_back else narrow
     # With nothing to read, no shader would run to raise the fault.
     require_fit(not dim.same(size, 0) or indices.size == 0, "cannot index an axis of size 0")
-    valid = indices < size
+    exact = narrow if dtypes.bits(indices.dtype) < 32 else indices
+    valid = exact < size
     if dtypes.limits(indices.dtype)[0] < 0:
-        valid, narrow = valid & (indices >= -size), where(narrow < 0, narrow + size, narrow)
+        valid, narrow = valid & (exact >= -size), where(narrow < 0, narrow + size, narrow)
     return checked(narrow, valid, f"an index is out of range for {axis}")
 
 
@@ -58,13 +61,14 @@ def moved(move: Callable[..., Tensor], *xs: Tensor) -> Tensor:
     numbered = [(arange(x.size) + n).reshape(x.shape) for x, n in zip(xs, starts, strict=False)]
     numbers = move(*numbered)
 
-    def look_up(found: NDArray[Any], *tables: NDArray[Any]) -> list[NDArray[Any]]:
-        return [np.asarray(np.concatenate([table.ravel() for table in tables])[found], STRING)]
+    def look_up(found: NDArray[Any], *arrays: NDArray[Any]) -> list[NDArray[Any]]:
+        return [np.asarray(np.concatenate([array.ravel() for array in arrays])[found], STRING)]
 
-    known: list[Any] = [x.host for x in (numbers, *xs)]
+    tables = [views.under(x, views.Reshape) for x in xs]
+    known: list[Any] = [x.host for x in (numbers, *tables)]
     if numbers.constant and all(array is not None for array in known):
         return constant(*look_up(*known))
-    return host().apply(look_up, [numbers, *xs], [(STRING, numbers.shape)])[0]
+    return host().apply(look_up, [numbers, *tables], [(STRING, numbers.shape)])[0]
 
 
 @op(lazy_strings=True)

@@ -20,7 +20,7 @@ from wgonnx.kernels.sort import (
 )
 from wgonnx.ops.indexing import moved
 from wgonnx.ops.registry import Size, op
-from wgonnx.tensor import Tensor, dim, dtypes, host, where
+from wgonnx.tensor import Tensor, dim, dtypes, host, views, where
 from wgonnx.tensor.dtypes import INT32, INT64, STRING
 
 
@@ -89,4 +89,7 @@ def _comparable(x: Tensor) -> Tensor:
     def ranks(strings: NDArray[Any]) -> list[NDArray[Any]]:
         return [np.unique(strings, return_inverse=True)[1].reshape(strings.shape)]
 
-    return host().apply(ranks, [x], [(INT32, x.shape)])[0] if x.dtype == STRING else x
+    if x.dtype != STRING:
+        return x
+    strings = views.under(x, views.Reshape)
+    return host().apply(ranks, [strings], [(INT32, strings.shape)])[0].reshape(x.shape)

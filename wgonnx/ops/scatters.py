@@ -58,16 +58,15 @@ def _scattered(
     for place, size in zip(places, x.shape, strict=False):
         slots = slots * size + place
     slots = slots.flatten()
-    width = dim.product(x.shape[len(places) :])
-    rows = x.reshape([dim.product(x.shape[: len(places)]), width])
-    updates = updates.reshape([slots.size, width])
-    if reduction == "none":
-        y = moved(lambda old, new: overwrite(old, slots, new), rows, updates)
-    elif reduction == "mean":
-        y = _mean(rows, slots, updates)
-    else:
-        y = accumulate(rows, slots, updates, _REDUCTIONS[reduction])
-    return y.reshape(x.shape)
+    count, width = dim.product(x.shape[: len(places)]), dim.product(x.shape[len(places) :])
+
+    def write(old: Tensor, new: Tensor) -> Tensor:
+        rows, new = old.reshape([count, width]), new.reshape([slots.size, width])
+        if reduction in _REDUCTIONS:
+            return accumulate(rows, slots, new, _REDUCTIONS[reduction]).reshape(x.shape)
+        return (_mean if reduction == "mean" else overwrite)(rows, slots, new).reshape(x.shape)
+
+    return moved(write, x, updates) if reduction == "none" else write(x, updates)
 
 
 def _mean(x: Tensor, slots: Tensor, updates: Tensor) -> Tensor:

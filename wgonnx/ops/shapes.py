@@ -121,6 +121,7 @@ def Slice(
     axes, steps = axes or tuple(range(len(starts))), steps or (1,) * len(starts)
     lengths = {len(starts), len(ends), len(axes), len(steps)}
     require(len(lengths) == 1, "starts, ends, axes and steps must be of one length")
+    require(len(set(map(x.axis, axes))) == len(axes), f"axes {list(axes)} name one axis twice")
     require(0 not in steps, "a step is 0")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size = x.shape[x.axis(axis)]
