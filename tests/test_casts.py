@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import assert_same, check, check_node, one_node, parse, reference_oracle
 
 import wgonnx
+from support import assert_same, check, check_node, one_node, parse, reference_oracle
 
 SMALL_FLOATS = [
     np.float16,

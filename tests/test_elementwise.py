@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from support import Counting, assert_same, check, check_node, one_node, parse, random
 
 import wgonnx
+from support import Counting, assert_same, check, check_node, one_node, parse, random
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]

@@ -6,10 +6,10 @@ import onnx
 import pytest
 from onnx import TensorProto
 from onnxruntime import quantization
-from support import check, check_node, one_node, ort_oracle, parse, random
-from support import reference_oracle as reference
 
 import wgonnx
+from support import check, check_node, one_node, ort_oracle, parse, random
+from support import reference_oracle as reference
 from wgonnx.gpu.device import Device
 from wgonnx.ops.gguf import FORMATS
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import Counting, check_node, one_node, parse, random
 
 import wgonnx
+from support import Counting, check_node, one_node, parse, random
 
 COUNT = 40_000
 UNLIKELY_GAP = 2 / math.sqrt(COUNT)

@@ -67,6 +67,7 @@ class Placement:
 
     def _avoid_repeated_work(self) -> None:
         inline_anyway = self._tied | _cheap(self.order).keys() | _masks(self.order, self._tied)
+        inline_anyway |= _scalars(self.order)
         reread: set[Tensor] = set()
         for x in reversed(self.order):
             if x not in self._owner:
@@ -188,6 +189,18 @@ def _cheap(order: Sequence[Tensor]) -> dict[Tensor, int]:
             if count <= CHEAP_STEPS:
                 steps[x] = count
     return steps
+
+
+def _scalars(order: Sequence[Tensor]) -> set[Tensor]:
+    """Short work on single values. A dispatch for each would cost more than repeating them."""
+    steps: dict[Tensor, frozenset[Tensor]] = {}
+    for x in order:
+        if isinstance(x, Map | views.Mapping) and not x.constant:
+            own = [x] if isinstance(x, Map) else []
+            work = frozenset(own).union(*(steps.get(source, ()) for source in x.sources))
+            if (not own or dim.same(x.size, 1)) and len(work) <= CHEAP_STEPS:
+                steps[x] = work
+    return {x for x in steps if isinstance(x, Map)}
 
 
 def _rereads(x: Tensor) -> list[bool]:
