@@ -49,6 +49,9 @@ class Guards:
             )
         return value
 
+    def merged(self, decide: Callable[[], Dim]) -> Dim:
+        return decide()
+
     def _atom(self, atom: Atom) -> int:
         if atom.kind == "symbol":
             return self.symbols[atom]

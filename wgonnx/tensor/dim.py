@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, reduce
@@ -46,6 +46,9 @@ class Oracle(Protocol):
 
     def hint(self, expr: Expr) -> int:
         """A typical value."""
+
+    def merged(self, decide: Callable[[], Dim]) -> Dim:
+        """What `decide` returns. An oracle with no values joins all that it may return."""
 
 
 _oracle: ContextVar[Oracle] = ContextVar("oracle")
@@ -237,6 +240,11 @@ def multiple_of(value: Dim, factor: int) -> bool:
 
 def hint(value: Dim) -> int:
     return _oracle.get().hint(value) if isinstance(value, Expr) else value
+
+
+def merged(decide: Callable[[Dim, Dim], Dim], a: Dim, b: Dim) -> Dim:
+    """`decide(a, b)`. `prepare` tries its branches here, and not once more for each later axis."""
+    return decide(a, b) if is_fixed((a, b)) else _oracle.get().merged(lambda: decide(a, b))
 
 
 def product(values: Iterable[Dim]) -> Dim:

@@ -29,7 +29,7 @@ def divide(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
             quotient, rest = divide(-value, -divisor) if divisor else divmod(0, 0)
             return quotient, -rest
     quotient, rest = _split(value, divisor)
-    if within(rest, divisor):
+    if dim.same(rest, 0) or within(rest, divisor):
         return quotient, rest
     if within(rest + divisor, divisor):
         return quotient - 1, rest + divisor

@@ -146,12 +146,23 @@ class Stored(Mapping):
         return arrays[0]
 
 
+class Words(View):
+    """A weight's bytes, four to a uint32. Only the host can arrange this, so it must be stored."""
+
+    def __init__(self, source: Tensor) -> None:
+        shape = (*source.shape[:-1], source.shape[-1] // 4)
+        super().__init__(shape, np.dtype(np.uint32), [source])
+
+    def arrange(self, *arrays: NDArray[Any]) -> NDArray[Any]:
+        return np.ascontiguousarray(arrays[0]).view(np.uint32)
+
+
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     fault = f"cannot reshape {show(x.shape)} to {show(shape)}"
     if free := [axis for axis, size in enumerate(shape) if same(size, -1)]:
         known = dim.product(size for size in shape if not same(size, -1))
         require(len(free) == 1, f"{fault}: more than one size is -1")
-        require_fit(not same(known, 0), f"{fault}: -1 is ambiguous beside a 0")
+        require_fit(known != 0, f"{fault}: -1 is ambiguous beside a 0")
         shape = (*shape[: free[0]], x.size // known, *shape[free[0] + 1 :])
     require_fit(all(size >= 0 for size in shape) and dim.product(shape) == x.size, fault)
     return _reshaped(x, shape)
@@ -194,26 +205,39 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
     if dim.same_shape(x.shape, shape):
         return x
     added = len(shape) - x.rank
-    walks = [STILL] * added
-    fits = added >= 0 and all(size >= 0 for size in shape)
-    for axis, (old, new) in enumerate(zip(x.shape, shape[added:], strict=False)):
+    fault = f"cannot broadcast {show(x.shape)} to {show(shape)}"
+    require_fit(added >= 0 and all(size >= 0 for size in shape), fault)
+
+    def step(old: Dim, new: Dim) -> int:
         repeats = same(old, 1) or old != new
-        fits = fits and (not repeats or old == 1)
-        walks.append(STILL if repeats else (axis, 1))
-    require_fit(fits, f"cannot broadcast {show(x.shape)} to {show(shape)}")
+        require_fit(not repeats or old == 1, fault)
+        return 0 if repeats else 1
+
+    walks = [STILL] * added
+    for axis, (old, new) in enumerate(zip(x.shape, shape[added:], strict=True)):
+        moves = (
+            int(same(old, new)) if same(old, new) or same(old, 1) else dim.merged(step, old, new)
+        )
+        if not isinstance(moves, int):
+            return Tensor(shape, x.dtype, [x])  # There are no values, and so nothing to locate.
+        walks.append((axis, moves))
     return strided(x, shape, walks, (0,) * x.rank)
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
+    def joint(a: Dim, b: Dim) -> Dim:
+        if a == b or b == 1:
+            return a
+        require_fit(a == 1, f"cannot broadcast {' and '.join(map(show, shapes))} together")
+        return b
+
     result: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if same(result[axis], 1):
                 result[axis] = size
-            elif not same(size, 1) and size != result[axis] and size != 1:
-                listed = " and ".join(map(show, shapes))
-                require_fit(result[axis] == 1, f"cannot broadcast {listed} together")
-                result[axis] = size
+            elif not same(size, 1) and not same(size, result[axis]):
+                result[axis] = dim.merged(joint, result[axis], size)
     return tuple(result)
 
 

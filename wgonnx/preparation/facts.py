@@ -1,0 +1,261 @@
+"""What is known about sizes, and what follows from it.
+
+This is no general prover. It substitutes what is equal, keeps a range for each atom, and tries
+a few inequalities. What it cannot prove is explored both ways, so a gap here costs precision
+and never truth.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import NamedTuple
+
+from wgonnx.preparation.symbols import Symbols, atoms, linear_terms, rebuilt, substituted
+from wgonnx.tensor import dim
+from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
+
+MAX_RELATIONS = 32
+"""Facts that fit neither a substitution nor a range. Past this, the oldest are forgotten."""
+MAX_PROOF_DEPTH = 4
+"""Divisions, minima and maxima that one proof may look into."""
+
+
+class ContradictionError(Exception):
+    """No input meets the assumptions."""
+
+
+class Condition(NamedTuple):
+    """That `value == 0`, or `value >= 0`, is true or false."""
+
+    value: Dim
+    relation: Relation
+    truth: bool = True
+
+
+class Case(NamedTuple):
+    """The value that a symbol has where all the conditions hold."""
+
+    conditions: tuple[Condition, ...]
+    value: Dim
+
+
+class Facts:
+    """Never changed once it is shared: `given` and `defining` return new ones."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
+        self.cases: dict[Atom, tuple[Case, ...]] = {}
+        """The symbols that stand for one of several sizes, depending on other sizes."""
+        self._equal: dict[Atom, Dim] = {}
+        self._ranges: dict[Atom, tuple[float, float]] = {}
+        self._relations: tuple[Condition, ...] = ()
+        self._forget_results()
+
+    def given(self, *conditions: Condition) -> Facts:
+        facts = self._twin()
+        for condition in conditions:
+            facts._add(condition)
+        return facts
+
+    def defining(self, cases: dict[Atom, tuple[Case, ...]]) -> Facts:
+        facts = self._twin()
+        facts.cases = self.cases | cases
+        return facts
+
+    def simplify(self, value: Dim) -> Dim:
+        if not isinstance(value, Expr):
+            return value
+        if value not in self._simple:
+            self._simple[value] = value  # Equalities may go round in a circle.
+            self._simple[value] = substituted(value, self._simple_atom)
+        return self._simple[value]
+
+    def bounds(self, value: Dim) -> tuple[float, float]:
+        return dim.bounds(self._tight(self.simplify(value)))
+
+    def equal(self, a: Dim, b: Dim) -> bool:
+        return dim.same(a, b) or self.verdict(Condition(a - b, "==")) is True
+
+    def verdict(self, condition: Condition) -> bool | None:
+        """Whether the condition holds; None if that depends on the input."""
+        value = self.simplify(condition.value)
+        answer: bool | None = None
+        if condition.relation == ">=":
+            answer = True if self._natural(value) else False if self._natural(-value - 1) else None
+        elif self._natural(value) and self._natural(-value):
+            answer = True
+        elif self._natural(value - 1) or self._natural(-value - 1) or _is_indivisible(value):
+            answer = False
+        else:
+            for known, relation, truth in self._relations:
+                if relation == "==" and (dim.same(known, value) or dim.same(known, -value)):
+                    answer = truth
+        return None if answer is None else answer == condition.truth
+
+    def possible_cases(self, atom: Atom) -> list[Case]:
+        return [
+            case
+            for case in self.cases[atom]
+            if all(self.verdict(condition) is not False for condition in case.conditions)
+        ]
+
+    def _twin(self) -> Facts:
+        twin = copy.copy(self)
+        twin._forget_results()
+        return twin
+
+    def _forget_results(self) -> None:
+        self._simple: dict[Expr, Dim] = {}
+        self._tightened: dict[Expr, Dim] = {}
+
+    def _simple_atom(self, atom: Atom) -> Dim:
+        if atom in self._equal:
+            return self.simplify(self._equal[atom])
+        if atom.low == atom.high:
+            return int(atom.low)
+        value = dim.as_dim(atom)
+        if atom in self.cases:
+            if self._simple.get(value) is not value:  # type: ignore[arg-type]
+                return self.simplify(value)
+            options = [self.simplify(case.value) for case in self.possible_cases(atom)]
+            return options[0] if len({str(option) for option in options}) == 1 else value
+        arguments = [self.simplify(argument) for argument in atom.args]
+        if atom.kind in ("min", "max"):
+            for low, high in (arguments, arguments[::-1]):
+                if self._natural(high - low):
+                    return low if atom.kind == "min" else high
+        if not dim.same_shape(arguments, atom.args):
+            return self.simplify(rebuilt(atom, arguments))
+        low, high = dim.bounds(self._tight(value))
+        return int(low) if low == high else value
+
+    def _tight(self, value: Dim) -> Dim:
+        """The expression over stand-ins whose bounds are the known ranges."""
+        if not isinstance(value, Expr) or not self._ranges:
+            return value
+        if value not in self._tightened:
+            self._tightened[value] = substituted(value, self._tight_atom)
+        return self._tightened[value]
+
+    def _tight_atom(self, atom: Atom) -> Dim:
+        inner = rebuilt(atom, map(self._tight, atom.args))
+        if atom not in self._ranges:
+            return inner
+        (low, high), (least, most) = self._ranges[atom], dim.bounds(inner)
+        return dim.from_atom("symbol", (), atom.text, max(low, least), min(high, most))
+
+    def _natural(self, value: Dim, depth: int = MAX_PROOF_DEPTH) -> bool:
+        """Whether `value >= 0` can be proved."""
+        if not isinstance(value, Expr):
+            return value >= 0
+        floors = [0, *(known for known, relation, _ in self._relations if relation == ">=")]
+        if any(dim.always_natural(self._tight(value - floor)) for floor in floors):
+            return True
+        for atom, scale, rest in linear_terms(value) if depth else ():
+            if atom.kind in ("min", "max"):
+                enough = any if (atom.kind == "max") == (scale > 0) else all
+                return enough(self._natural(scale * side + rest, depth - 1) for side in atom.args)
+            if atom.kind == "//" and isinstance(divisor := atom.args[1], int):
+                # A quotient times its divisor falls short of the dividend by less than one step.
+                worst = atom.args[0] - (divisor - 1 if scale > 0 else 0)
+                return self._natural(scale * worst + divisor * rest + divisor - 1, depth - 1)
+        return False
+
+    def _add(self, condition: Condition) -> None:
+        verdict = self.verdict(condition)
+        if verdict is False:
+            raise ContradictionError
+        if verdict:
+            return
+        value = self.simplify(condition.value)
+        if condition.relation == ">=":
+            self._add_natural(value if condition.truth else -value - 1)
+        elif condition.truth:
+            self._add_zero(value)
+        elif self._natural(value):
+            self._add_natural(value - 1)
+        elif self._natural(-value):
+            self._add_natural(-value - 1)
+        else:
+            self._relate(Condition(value, "==", False))
+
+    def _add_natural(self, value: Dim) -> None:
+        for atom, scale, rest in linear_terms(value):
+            if isinstance(rest, int):
+                low, high = self.bounds(dim.as_dim(atom))
+                if scale > 0:
+                    self._confine(atom, -(rest // scale), high)
+                else:
+                    self._confine(atom, low, rest // -scale)
+                return
+        if self._natural(-value):
+            self._add_zero(value)
+        else:
+            self._relate(Condition(value, ">="))
+
+    def _add_zero(self, value: Dim) -> None:
+        value //= math.gcd(*(scale for _, scale in dim.terms_of(value)))
+        solutions = {
+            atom: -scale * rest
+            for atom, scale, rest in linear_terms(value)
+            if abs(scale) == 1 and atom not in atoms(rest)
+        }
+        if not solutions:
+            self._relate(Condition(value, "=="))
+            return
+        atom = max(solutions, key=lambda atom: self._urge_to_replace(atom, solutions[atom]))
+        self._replace(atom, solutions[atom], *self.bounds(dim.as_dim(atom)))
+
+    def _urge_to_replace(self, atom: Atom, solution: Dim) -> tuple[bool, bool, bool, int]:
+        """Keep the model's own names, plain symbols, sums over differences, and the oldest."""
+        is_invented = not self.symbols.invented.isdisjoint(atoms(dim.as_dim(atom)))
+        is_sum = all(scale > 0 for _, scale in dim.terms_of(solution))
+        return is_invented, bool(atom.args), is_sum, self.symbols.ages.get(atom, 0)
+
+    def _confine(self, atom: Atom, low: float, high: float) -> None:
+        if low == high:
+            self._replace(atom, int(low), low, high)
+            return
+        self._add_all(_dividend_limits(atom, low, high))
+        self._ranges = self._ranges | {atom: (low, high)}
+        self._reconsider()
+
+    def _replace(self, atom: Atom, value: Dim, low: float, high: float) -> None:
+        self._equal = self._equal | {atom: value}
+        self._reconsider()
+        self._add_all(_limits(value, low, high))
+        if isinstance(value, int):
+            self._add_all(_dividend_limits(atom, value, value))
+
+    def _relate(self, condition: Condition) -> None:
+        self._relations = (*self._relations, condition)[-MAX_RELATIONS:]
+        self._forget_results()
+
+    def _reconsider(self) -> None:
+        """With more known, a relation may have become a range, or a contradiction."""
+        relations, self._relations = self._relations, ()
+        self._forget_results()
+        self._add_all(list(relations))
+
+    def _add_all(self, conditions: list[Condition]) -> None:
+        for condition in conditions:
+            self._add(condition)
+
+
+def _limits(value: Dim, low: float, high: float) -> list[Condition]:
+    ends = ((1, low), (-1, high))
+    return [Condition(sign * (value - int(end)), ">=") for sign, end in ends if math.isfinite(end)]
+
+
+def _dividend_limits(atom: Atom, low: float, high: float) -> list[Condition]:
+    """What the range of a quotient says about its dividend."""
+    if atom.kind != "//" or not isinstance(divisor := atom.args[1], int):
+        return []
+    return _limits(atom.args[0], low * divisor, (high + 1) * divisor - 1)
+
+
+def _is_indivisible(value: Dim) -> bool:
+    """As 2*n + 1, which no integer makes zero."""
+    step = math.gcd(*(scale for monomial, scale in dim.terms_of(value) if monomial))
+    return step > 1 and not dim.multiple_of(value, step)

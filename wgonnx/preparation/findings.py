@@ -1,0 +1,160 @@
+"""Traces a whole model, and puts what was found in the model's own terms."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from wgonnx.model import Graph, Model, ValueInfo
+from wgonnx.preparation.facts import Facts
+from wgonnx.preparation.inference import Inference, Shared
+from wgonnx.preparation.paths import Path
+from wgonnx.preparation.symbols import Symbols, atoms, rebuilt, substituted
+from wgonnx.preparation.values import Known, Opaque, Outline, outline
+from wgonnx.tensor import dim
+from wgonnx.tensor.dim import Atom, Dim, Expr
+from wgonnx.tensor.leaves import Constant
+
+FIRST_IR_WITH_DEFAULTS = 4
+"""Before it, every initializer had to be listed as an input, and none could be fed."""
+
+_NO_NAMES = ("", "?", "-1", "None")
+
+
+@dataclass(frozen=True)
+class Findings:
+    infos: dict[str, ValueInfo]
+    """The type and shape of every value, as far as they are known."""
+    constants: dict[str, NDArray[Any]]
+    """The values that the host has worked out."""
+    causes: dict[str, str]
+    """Why a value has no type or no rank."""
+    obstacles: list[str]
+    """What wgonnx lacks for nodes whose operator it has."""
+
+
+def infer_values(model: Model) -> dict[str, ValueInfo]:
+    """The type and shape of every value by name, in subgraphs too. It needs no device.
+
+    What cannot be known is None: after an operator that wgonnx lacks, or a node that is not valid.
+    """
+    return examine(model.graph, model.ir_version, lenient=True).infos
+
+
+def examine(graph: Graph, ir_version: int, *, lenient: bool) -> Findings:
+    shared = Shared.of(graph)
+    fed = [info for info in graph.inputs if is_fed(info.name, graph, ir_version)]
+    taken = {size for info in fed for size in info.shape or () if isinstance(size, str)}
+    inputs = {info.name: _declared(info, shared.symbols, taken) for info in fed}
+    for name, value in inputs.items():
+        if not outline(value).is_resolved:
+            shared.causes[name] = f"the input {name!r} does not declare its type and rank"
+    trace = Inference(shared, Facts(shared.symbols), lenient=lenient)
+    trace.trace(graph, inputs)
+
+    outlines = {name: outline(value) for name, value in (trace.records | inputs).items() if name}
+    with dim.consulting(Path(trace.facts)):
+        names = _Names(shared, taken, outlines.values())
+        names.adopt(graph.outputs, outlines)
+        infos = {name: names.describe(name, known) for name, known in outlines.items()}
+    for inner in (graph, *(inner for node in graph.walk() for inner in node.subgraphs)):
+        for name, weight in inner.weights.items():
+            infos.setdefault(name, names.describe(name, Outline(weight.dtype, weight.shape)))
+    constants = {
+        name: value.host
+        for name, value in trace.records.items()
+        if isinstance(value, Constant) and value.host is not None
+    }
+    causes = {
+        name: cause
+        for name, cause in shared.causes.items()
+        if name in outlines and not outlines[name].is_resolved
+    }
+    return Findings(infos, constants, causes, list(shared.obstacles.values()))
+
+
+def is_fed(name: str, graph: Graph, ir_version: int) -> bool:
+    return name not in graph.weights or ir_version >= FIRST_IR_WITH_DEFAULTS
+
+
+def _declared(info: ValueInfo, symbols: Symbols, taken: set[str]) -> Known:
+    containers = tuple(re.findall(r"seq\(|optional\(|map\(\w+,", info.type))
+    if info.dtype is None or info.shape is None:
+        return Outline(info.dtype, None, containers)
+    if containers:  # One name may stand for another size in each item.
+        fixed = tuple(size if isinstance(size, int) else None for size in info.shape)
+        return Outline(info.dtype, fixed, containers)
+    shape: list[Dim] = []
+    for axis, size in enumerate(info.shape):
+        if size is None or size in _NO_NAMES:
+            size = _unused(re.sub(r"\W+", "_", f"{info.name}_{axis}"), taken)
+        shape.append(size if isinstance(size, int) else symbols.named(size))
+    return Opaque(shape, info.dtype)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    name = name if name.isidentifier() else f"_{name}"
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+class _Names:
+    """Names the sizes that the inputs do not decide, after the op that brought each about."""
+
+    def __init__(self, shared: Shared, taken: set[str], outlines: Iterable[Outline]) -> None:
+        self._invented, self._taken = shared.symbols.invented, taken
+        self._names: dict[Dim, str] = {}
+        self._texts: dict[Expr, str] = {}
+        found = dict.fromkeys(n for x in outlines for n in x.shape or () if isinstance(n, Expr))
+        counts: Counter[str] = Counter()
+        # Plain symbols come first, so that other sizes can be written in terms of them.
+        for size in sorted(found, key=lambda size: size.atom not in self._invented):
+            if not self._invented.isdisjoint(atoms(self._in_names(size))):
+                stem = re.sub(r"\W+", "_", shared.makers.get(size, "size").lower())
+                counts[stem] += 1
+                self._names[size] = _unused(f"{stem}_{counts[stem]}", taken)
+
+    def adopt(self, outputs: Collection[ValueInfo], outlines: dict[str, Outline]) -> None:
+        """Where the model has a name of its own for such a size, use that."""
+        for info in outputs:
+            shape = outlines.get(info.name, Outline()).shape or ()
+            for size, name in zip(shape, info.shape or (), strict=False):
+                is_free = isinstance(name, str) and name not in (*_NO_NAMES, *self._taken)
+                if is_free and str(name).isidentifier() and size in self._names:
+                    self._names[size] = _unused(str(name), self._taken)
+
+    def describe(self, name: str, known: Outline) -> ValueInfo:
+        if known.dtype is None:
+            return ValueInfo(name)
+        element = TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(known.dtype)).lower()
+        spelling = "".join(known.containers) + f"tensor({element})" + ")" * len(known.containers)
+        if known.shape is None:
+            return ValueInfo(name, known.dtype, None, spelling)
+        shape = tuple(self._text(n) if isinstance(n, Expr) else n and int(n) for n in known.shape)
+        return ValueInfo(name, known.dtype, shape, spelling)
+
+    def _text(self, size: Expr) -> str:
+        if size not in self._texts:
+            is_symbol = size.atom is not None and not size.atom.args
+            plain = str(size) if is_symbol else str(self._in_names(size))
+            self._texts[size] = self._names.get(size, plain)
+        return self._texts[size]
+
+    def _in_names(self, size: Dim) -> Dim:
+        def named(atom: Atom) -> Dim:
+            text = self._names.get(dim.as_dim(atom))
+            if text is None and not atom.args and atom not in self._invented:
+                text = atom.text if atom.text.isidentifier() else f"({atom.text})"
+            if text is None:
+                return rebuilt(atom, map(self._in_names, atom.args))
+            return dim.from_atom("symbol", (), text, atom.low, atom.high)
+
+        return substituted(size, named)
