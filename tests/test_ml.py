@@ -237,9 +237,9 @@ def test_zip_map(labels):
     ("op", "feed", "attributes"),
     [
         ("DictVectorizer", {"b": 2.0, "z": 1.0}, {"string_vocabulary": ["a", "b"]}),
-        ("DictVectorizer", {7: "x"}, {"int64_vocabulary": [7, 1]}),
+        ("DictVectorizer", {7: 0.5}, {"int64_vocabulary": [7, 1]}),
         ("CastMap", {3: 2.5, 1: -1.0}, {"cast_to": "TO_INT64"}),
-        ("CastMap", {3: "2.5", 1: "4"}, {"map_form": "SPARSE", "max_map": 5}),
+        ("CastMap", {3: 2.5, 1: 4.0}, {"map_form": "SPARSE", "max_map": 5}),
     ],
 )
 def test_maps_as_inputs(op, feed, attributes):

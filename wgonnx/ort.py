@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from wgonnx.model import Source, ValueInfo
@@ -59,7 +60,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: object = None,
     ) -> list[OrtValue]:
-        return list(map(OrtValue, self._run(output_names, input_dict_ort_values, keep=False)))
+        return list(map(OrtValue, self._run(output_names, input_dict_ort_values, keep=True)))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -80,7 +81,21 @@ class InferenceSession:
         return _arguments(self._session.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _arguments(self._session.outputs)
+        return _arguments(self._outputs)
+
+    @cached_property
+    def _outputs(self) -> list[ValueInfo]:
+        """As declared, with the gaps filled by inference."""
+        declared = self._session.outputs
+        if all(
+            info.type and info.shape is not None and None not in info.shape for info in declared
+        ):
+            return declared
+        from wgonnx.preparation import infer_values  # Most scripts never wait for this import.
+
+        inferred = infer_values(self._model)
+        names = {size for info in self._session.inputs for size in info.shape or ()}
+        return [_completed(info, inferred.get(info.name, info), names) for info in declared]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         graph = self._model.graph
@@ -116,5 +131,23 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
 
+def _completed(declared: ValueInfo, inferred: ValueInfo, names: Container[object]) -> ValueInfo:
+    """Of the inferred sizes, only numbers and the inputs' own `names` are told."""
+    shape = declared.shape
+    if inferred.shape is not None and inferred.type.startswith("tensor("):
+        found = [
+            size if isinstance(size, int) or size in names else None for size in inferred.shape
+        ]
+        if shape is None:
+            shape = tuple(found)
+        elif len(shape) == len(found):
+            pairs = zip(shape, found, strict=True)
+            shape = tuple(new if old is None else old for old, new in pairs)
+    return replace(declared, type=declared.type or inferred.type, shape=shape)
+
+
 def _arguments(infos: Sequence[ValueInfo]) -> list[NodeArg]:
-    return [NodeArg(info.name, info.type, list(info.shape or ())) for info in infos]
+    return [
+        NodeArg(info.name, info.type, [] if "seq(" in info.type else list(info.shape or ()))
+        for info in infos
+    ]

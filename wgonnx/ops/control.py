@@ -15,7 +15,10 @@ from wgonnx.tensor import Dim, Tensor, Value, dim, host, sizes, stack
 
 @op
 def If(condition: Int, *, then_branch: Graph, else_branch: Graph) -> Graph:
-    """Only the branch that is taken is traced, so the other may be invalid for these shapes."""
+    """Only the branch that is taken is traced, so the other may be invalid for these shapes.
+
+    Host: picks the branch, after a wait if the condition depends on data.
+    """
     return then_branch if condition else else_branch
 
 
@@ -25,6 +28,7 @@ def Loop(
 ) -> tuple[Value, ...]:
     """The standard ignores the body's condition when `going` is left out. ONNX Runtime does not.
 
+    Host: counts the trips, with a wait on each only if the condition depends on data.
     Limits: a false condition ends the loop even without a `cond` input, as in ONNX Runtime.
     """
     count = len(carried)
@@ -44,6 +48,7 @@ def Scan(
     scan_output_directions: Ints = (),
     node: Node,
 ) -> tuple[Tensor, ...]:
+    """Host: counts the trips."""
     states, scanned = _divided(inputs, num_scan_inputs, body)
     axes = _one_each(scan_input_axes, scanned, "scan_input_axes")
     scanned = [x.move(axis, 0) for x, axis in zip(scanned, axes, strict=True)]
@@ -80,6 +85,7 @@ def batched_scan(
 
 @op(lazy_strings=True)
 def SequenceMap(first: Value, *others: Value, body: Graph, node: Node) -> tuple[Value, ...]:
+    """Host: counts the trips."""
     inputs, length = (first, *others), length_of(first)
     require(len(body.inputs) == len(inputs), f"its body must take {len(inputs)} inputs")
     lengths = [length_of(x) for x in inputs if is_sequence(x)]
