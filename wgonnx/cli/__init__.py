@@ -3,6 +3,7 @@
 arguments    every flag; it imports nothing heavy, so `--help` is quick
 output       tables and JSON
 inputs       feeds from flags, or made up; it draws on files, images, tokens and sizes
+dot, plans   drawings for GraphViz
 compare      the search for the first node that departs from another runtime
 
 Each command is the module of its name, with a function `run(args)` that returns the exit status.

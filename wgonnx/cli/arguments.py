@@ -52,7 +52,7 @@ def _feeds(parser: ArgumentParser) -> None:
     group.add_argument(
         "--set",
         metavar="NAME=N",
-        type=_size,
+        type=named_size,
         action="append",
         default=[],
         help="the size of a dimension that the model leaves open",
@@ -96,7 +96,7 @@ def _tune(parser: ArgumentParser) -> None:
 
 
 def _selftest(parser: ArgumentParser) -> None:
-    parser.add_argument("checks", metavar="CHECK", nargs="*", help="run only these")
+    parser.add_argument("families", metavar="FAMILY", nargs="*", help="check only these")
 
 
 def _prepare(parser: ArgumentParser) -> None:
@@ -141,7 +141,7 @@ def _positive(text: str) -> float:
     return number
 
 
-def _size(text: str) -> tuple[str, int]:
+def named_size(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.strip().isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a name and a size, such as batch_size=1")

@@ -33,13 +33,13 @@ class Feeds:
         self._args = args
         self._inputs = {info.name: info for info in graph.inputs}
         self._needed = [info for info in graph.inputs if info.name not in graph.weights]
-        self._sizes = Sizes(graph.inputs, args.set)
+        self.sizes = Sizes(graph.inputs, args.set)
         for argument in args.input:
             self._add_file(argument)
         for info, elements in self._named(args.raw):
             self._add(info, self._from_lists(info, _parse_raw(info, elements)))
         for info, path in self._named(args.image):
-            shape = self._sizes.known(info)
+            shape = self.sizes.known(info)
             self._add(info, read_image(Path(path).expanduser(), info, shape, args.mean, args.std))
         for info, text in self._named(args.mask):
             self._add_text(info, text, "attention_mask")
@@ -57,7 +57,7 @@ class Feeds:
         for info in missing:
             if not info.type.startswith("tensor"):
                 raise InputError(f"cannot make up the {info.type} {info.name!r}: use --input")
-            self._add(info, _made_up(info, self._sizes.guessed(info), generator))
+            self._add(info, _made_up(info, self.sizes.guessed(info), generator))
         return [info.name for info in missing]
 
     def _missing(self) -> list[ValueInfo]:
@@ -68,7 +68,7 @@ class Feeds:
             raise InputError(f"{info.name!r} is fed twice")
         self.values[info.name] = value
         if isinstance(value, np.ndarray):
-            self._sizes.learn(info, value.shape)
+            self.sizes.learn(info, value.shape)
 
     def _split(self, argument: str) -> tuple[ValueInfo | None, str]:
         """Names, paths and texts may all hold a '=', so look for the names that there are."""
@@ -122,15 +122,13 @@ class Feeds:
         """The last open dimension takes up the elements, and any other is 1."""
         if info.shape is None:
             return array
-        known = self._sizes.known(info)
+        known = self.sizes.known(info)
         shape = [1 if size is None else size for size in known]
         if None in known and math.prod(shape):
             last = max(axis for axis, size in enumerate(known) if size is None)
             shape[last] = array.size // math.prod(shape)
         if math.prod(shape) != array.size:
-            wanted = shape_text(
-                d if s is None else s for s, d in zip(known, info.shape, strict=True)
-            )
+            wanted = shape_text(self.sizes.applied(info).shape)
             raise InputError(f"{array.size} values do not fill {info.name!r}, of shape {wanted}")
         return array.reshape(shape)
 
@@ -138,7 +136,7 @@ class Feeds:
         if info.dtype == dtypes.STRING:
             self._add(info, self._shaped(info, np.array([text], object)))
         else:
-            length = (self._sizes.known(info) or [None])[-1]
+            length = (self.sizes.known(info) or [None])[-1]
             self._add(info, self._shaped(info, self._tokenizer.encode(text, length)[part]))
 
     @cached_property

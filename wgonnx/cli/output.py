@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.text import Text
 
 from wgonnx import text
+
+if TYPE_CHECKING:
+    from wgonnx.model import ValueInfo
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> None:
@@ -28,6 +31,21 @@ def print_facts(facts: Mapping[str, object]) -> None:
         if value != "":
             print(f"{name + ':':{width}}{text.plain(value)}")
     print()
+
+
+def type_text(info: ValueInfo) -> str:
+    """Such as 'float32 [batch, 10]', or ONNX's spelling for a sequence, an optional or a map."""
+    if info.dtype is None or not info.type.startswith("tensor"):
+        return info.type or "unknown"
+    return f"{_element(info)} {text.shape_text(info.shape)}"
+
+
+def value_as_json(info: ValueInfo) -> dict[str, Any]:
+    return {"name": info.name, "type": info.type, "dtype": _element(info), "shape": info.shape}
+
+
+def _element(info: ValueInfo) -> str | None:
+    return None if info.dtype is None else info.dtype.name.replace("object", "string")
 
 
 def print_json(report: object) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from wgonnx.errors import InputError
 from wgonnx.model import ValueInfo
@@ -27,8 +28,17 @@ class Sizes:
                 if isinstance(name, str):
                     self._known.setdefault(name, size)
 
+    def applied(self, info: ValueInfo) -> ValueInfo:
+        """The input with numbers in place of the names that have one."""
+        if info.shape is None:
+            return info
+        shape = (
+            self._known.get(size, size) if isinstance(size, str) else size for size in info.shape
+        )
+        return replace(info, shape=tuple(shape))
+
     def known(self, info: ValueInfo) -> list[int | None]:
-        return [self._known.get(s) if isinstance(s, str) else s for s in info.shape or ()]
+        return [size if isinstance(size, int) else None for size in self.applied(info).shape or ()]
 
     def guessed(self, info: ValueInfo) -> list[int]:
         if info.shape is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,15 @@ class Tokenizer:
             raise InputError(f"there is no {path}: name a tokenizer.json with --tokenizer")
         content = read_text(path)
         try:
-            self._tokenizer = library.Tokenizer.from_str(content)
+            recipe = json.loads(content)
+            self._pad = (recipe.get("padding") or {}).get("pad_id", 0)
+            # The model says what length it takes, and no word may be dropped in silence.
+            recipe.update(padding=None, truncation=None)
+            tokenizer = library.Tokenizer.from_str(json.dumps(recipe))
+            # From version 1.0 of the library, only a compiled tokenizer encodes.
+            self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         except Exception as error:  # The library raises nothing narrower.
             raise InputError(f"{path} is not a tokenizer.json: {error}") from None
-        self._pad = (self._tokenizer.padding or {}).get("pad_id", 0)
-        # The model says what length it takes, and no word may be dropped in silence.
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
 
     def encode(self, text: str, length: int | None) -> dict[str, NDArray[Any]]:
         """'input_ids' and its companions, padded if the model takes a fixed `length`."""

@@ -78,12 +78,17 @@ class Search:
         self.contests: dict[Problem, Contest] = {}
         for problem, seconds in self.baseline.seconds.items():
             variants = self.baseline.offers[problem]
-            earlier = choices[problem]
-            if waiting := untried(variants, earlier):
-                # An earlier winner has to hold its own against the newcomers.
-                holder = [name for name in map(repr, variants[1:]) if name == earlier.best]
-                waiting = list(dict.fromkeys(holder + waiting))
+            if waiting := untried(variants, choices[problem]):
                 self.contests[problem] = Contest(problem, variants, seconds, waiting)
+        # Earlier winners are the ones to beat.
+        holders = {
+            problem: name
+            for problem, contest in self.contests.items()
+            for name in map(repr, contest.variants[1:])
+            if name == choices[problem].best
+        }
+        if holders:
+            self._judge(holders)
 
     def explore(self, start: float, budget: float, advance: Callable[[float], None]) -> None:
         """Try candidates until none is left or the budget is spent. `advance` counts up to 1."""

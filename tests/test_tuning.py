@@ -1,0 +1,194 @@
+"""The tuner and its cache, on a kernel whose variants take the times that a test says."""
+
+import itertools
+import subprocess
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import wgonnx
+from cli_support import printed, report, saved
+from support import Counting, assert_same, ort_oracle, parse, random
+from wgonnx.gpu.device import default_device
+from wgonnx.kernels import matmul
+from wgonnx.tuning import choices, search
+from wgonnx.tuning.choices import Choice, Choices, Problem
+
+FEEDS = {"x": random(20, 8)}
+DEFAULT, OTHER, THIRD = (matmul.RegisterTile(rows) for rows in (1, 2, 3))
+
+
+@dataclass(frozen=True)
+class Careless(matmul.RegisterTile):
+    """Its tiles lie further apart than they are high, so it leaves rows out."""
+
+    @property
+    def height(self):
+        return 64
+
+
+def model():
+    body = "a = MatMul(x, w) y = MatMul(a, v)"
+    return parse(f"m (float[n, 8] x) => (y) {{ {body} }}", w=random(8, 40), v=random(40, 5))
+
+
+def tile_of(dispatch):
+    return dict(dispatch.kernel.parameters)["tile"]
+
+
+def tiles_used(feeds=FEEDS, **options):
+    session = wgonnx.Session(model(), **options)
+    wanted = ort_oracle(model()).run(None, feeds)
+    for _ in range(2):
+        assert_same(list(session.run(feeds).values()), wanted)
+    (plan,) = session._program.plans
+    return [tile_of(step.dispatch) for step in plan.executable.steps]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WGONNX_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def times(monkeypatch):
+    """`times({tile: seconds})` offers just these. A pair has the time in each of the products."""
+    real = search.timed
+    monkeypatch.setattr(search, "TIMED_RUNS", 1)
+
+    def offer(seconds):
+        def timed(machine, run):
+            clock, laps = real(machine, run)
+            spans = [seconds[tile_of(lap.dispatch)] for lap in laps]
+            spans = [span() if callable(span) else span for span in spans]
+            spans = [float(np.broadcast_to(span, 2)[place]) for place, span in enumerate(spans)]
+            return clock, [lap._replace(seconds=s) for lap, s in zip(laps, spans, strict=True)]
+
+        monkeypatch.setattr(matmul, "tiles", lambda *_, **__: list(seconds))
+        monkeypatch.setattr(search, "timed", timed)
+
+    return offer
+
+
+@pytest.mark.parametrize(
+    ("seconds", "winners"),
+    [
+        ({DEFAULT: 1, OTHER: (0.5, 2), THIRD: 0.7}, [OTHER, THIRD]),
+        ({DEFAULT: 1, OTHER: (0.95, 0.8)}, [DEFAULT, OTHER]),
+        ({DEFAULT: 1, Careless(2): 0.1, THIRD: 0.7}, [THIRD, THIRD]),
+    ],
+    ids=["each problem its own", "a narrow win is none", "wrong results never win"],
+)
+def test_winners_serve_every_later_session(times, seconds, winners):
+    times(seconds)
+    assert tiles_used() == [DEFAULT, DEFAULT]
+    assert tiles_used(tune=True) == winners
+    assert tiles_used() == winners
+    with Counting() as made:
+        assert tiles_used(tune=True) == winners
+    assert made["dispatches"] == 4, "nothing is left to try"
+
+
+def test_a_lucky_time_does_not_win(times):
+    luck = itertools.chain([0.1, 0.1], itertools.repeat(1))
+    times({DEFAULT: 1, OTHER: luck.__next__})
+    assert tiles_used(tune=True) == [DEFAULT, DEFAULT]
+
+
+def test_tuning_goes_on_where_the_budget_ended(times):
+    times({DEFAULT: 1, OTHER: 0.7, THIRD: (0.5, 0.8)})
+    assert tiles_used(tune=1e-9) == [OTHER, OTHER]
+    assert tiles_used(tune=1e-9) == [THIRD, OTHER]
+
+
+@pytest.mark.parametrize(("rows", "tile"), [(11, OTHER), (37, OTHER), (1, DEFAULT), (90, DEFAULT)])
+def test_nearby_sizes_share_a_choice(times, rows, tile):
+    times({DEFAULT: 1, OTHER: 0.5})
+    tiles_used(tune=True)
+    assert tiles_used({"x": random(rows, 8)}) == [tile, tile]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b'{"best": "Reg', b"\xff\xfe\x00", b"[]", b'{"best": "Gone(rows=2)", "tried": [[]]}'],
+)
+def test_a_damaged_cache_costs_time_only(times, cache, content):
+    times({DEFAULT: 1, OTHER: 0.5})
+    tiles_used(tune=True)
+    for path in list(cache.rglob("*.json")):
+        path.write_bytes(content)
+        (path.parent / "gemm-stray.json").touch()
+    assert tiles_used() == [DEFAULT, DEFAULT]
+    assert tiles_used(tune=True) == [OTHER, OTHER]
+
+
+def test_an_unwritable_cache_costs_time_only(times, cache):
+    times({DEFAULT: 1, OTHER: 0.5})
+    cache.touch()
+    with pytest.warns(RuntimeWarning, match="will not be kept"):
+        assert tiles_used(tune=True) == [OTHER, OTHER]
+    assert tiles_used() == [DEFAULT, DEFAULT]
+
+
+def test_untuned_sessions_write_nothing(cache):
+    tiles_used()
+    assert not cache.exists()
+
+
+def test_another_driver_or_version_starts_afresh(monkeypatch):
+    device, problem = default_device(), Problem("gemm", (4, 4))
+    Choices(device, "gpu").keep(problem, Choice("2"))
+    updated = SimpleNamespace(info={**device.info, "description": "new"}, features=device.features)
+    assert Choices(device, "gpu").choose(*problem, [1, 2]) == 2
+    assert Choices(updated, "gpu").choose(*problem, [1, 2]) == 1
+    monkeypatch.setattr(choices, "__version__", "999")
+    assert Choices(device, "gpu").choose(*problem, [1, 2]) == 1
+
+
+WRITER = """
+import sys, types
+from wgonnx.tuning.choices import Choice, Choices, Problem
+kept = Choices(types.SimpleNamespace(info={}, features=()), "gpu")
+print(flush=True), input()
+for size in range(200):
+    assert kept.keep(Problem(sys.argv[1], (size,)), Choice("2"))
+    kept.keep(Problem("both", (size,)), Choice("2"))
+"""
+
+
+def test_two_processes_write_at_once():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, name], **pipes) for name in "ab"]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.write(b"\n")
+        writer.stdin.flush()
+    for writer in writers:
+        writer.communicate()
+        assert writer.returncode == 0
+    kept = Choices(SimpleNamespace(info={}, features=()), "gpu")
+    found = {kept[Problem(name, (n,))].best for name in ("a", "b", "both") for n in range(200)}
+    assert found == {"2"}
+
+
+@pytest.mark.parametrize("budget", [-1, float("nan"), "yes"])
+def test_bad_budgets(budget):
+    with pytest.raises(wgonnx.InputError, match="tune must be"):
+        wgonnx.Session(model(), tune=budget)
+
+
+def test_command(times, tmp_path):
+    times({DEFAULT: 1, OTHER: (0.5, 2)})
+    flags = ["tune", saved(tmp_path, model()), "--set", "n=20"]
+    assert [problem["winner"] for problem in report(*flags)["problems"]] == [repr(OTHER), None]
+    assert "Nothing is left to tune" in printed(*flags)
+    assert "2000.000 ms by default, 1500.000 ms tuned" in printed(*flags, "--again")
+
+
+def test_real_variants_and_real_times():
+    assert len(tiles_used(tune=2)) == 2
