@@ -6,7 +6,16 @@ import pytest
 from onnx import TensorProto, helper
 
 import wgonnx
-from support import assert_same, check, check_node, one_node, parse, reference_oracle
+from support import (
+    Counting,
+    assert_same,
+    check,
+    check_node,
+    one_node,
+    parse,
+    random,
+    reference_oracle,
+)
 
 SMALL_FLOATS = [
     np.float16,
@@ -136,3 +145,38 @@ def test_refusals(op, x, attributes, fault):
     model, feeds = one_node(op, [x], opset=28, **attributes)
     with pytest.raises(wgonnx.WgonnxError, match=fault):
         wgonnx.Session(model).run(feeds)
+
+
+@pytest.mark.parametrize(
+    ("steps", "waits"),
+    [
+        ("a = Mul(n, one_and_a_half) size = Floor(a)", 1),
+        ("a = Div(n, three) size = Ceil(a)", 1),
+        ("a = Sub(three, n) b = Div(a, three) c = Cast<to = 7>(b) size = Neg(c)", 1),
+        ("a = Concat<axis = 0>(n, three) b = Gather(a, order) size = Max(b, one_and_a_half)", 1),
+        ("a = Slice(n, zero, one) b = Cast<to = 11>(a) size = Add(b, b)", 1),
+        ("size = Mul(n, seven_tenths)", 2),
+        ("a = Div(n, three) size = Mul(a, three)", 2),
+    ],
+)
+def test_sizes_that_pass_through_floats_need_no_wait_where_floats_are_exact(steps, waits):
+    model = parse(
+        f"""f (float[rows, columns] x) => (y) {{
+            shape = Shape(x)
+            n = Cast<to = 1>(shape)
+            {steps}
+            whole = Cast<to = 7>(size)
+            total = ReduceSum<keepdims = 0>(x)
+            y = Expand(total, whole)
+        }}""",
+        one_and_a_half=np.float32(1.5),
+        three=np.float32([3]),
+        seven_tenths=np.float32(0.7),
+        order=[2, 0],
+        zero=[0],
+        one=[1],
+    )
+    session = check(model, *({"x": random(n, 10)} for n in (1, 2, 6, 7, 20)))
+    with Counting() as made:
+        session.run({"x": random(9, 11)})
+    assert made["readbacks"] == waits

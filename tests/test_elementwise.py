@@ -235,3 +235,10 @@ def test_arithmetic_on_sizes_stays_on_the_host():
 def test_refusals(op, inputs, attributes, fault):
     with pytest.raises(wgonnx.WgonnxError, match=fault):
         next(results(op, inputs, **attributes))
+
+
+@pytest.mark.parametrize("rounding", ["Floor", "Ceil", "Round", "Cast<to = 6>"])
+def test_a_quotient_that_is_whole_or_a_half_rounds_as_it_should(rounding):
+    model = parse(f"f (float[n, m] a, float[m] b) => (y) {{ q = Div(a, b) y = {rounding}(q) }}")
+    b = np.arange(1, 200, dtype=np.float32)
+    check(model, {"a": np.arange(-50, 50, dtype=np.float32)[:, None] / 2 * b, "b": b}, atol=0)

@@ -66,3 +66,11 @@ fn round_f16(x: f32) -> f32 {
     let rounded = select(round_mantissa(x, 10u), subnormal, abs(x) < 0x1p-14f);
     return select(rounded, copy_sign(infinity(), x), abs(x) >= 65520.0);
 }
+
+// A GPU's division may be off by 2.5 units in the last place, which rounding would turn into a
+// whole step. This gets the quotients right that matter there: whole numbers and halves.
+fn divide_exactly(a: f32, b: f32) -> f32 {
+    let quotient = a / b;
+    let half = round(quotient * 2.0) * 0.5;
+    return select(quotient, half, half * b == a && abs(quotient) < 0x1p+22f);
+}

@@ -97,14 +97,14 @@ def Reciprocal(x: Tensor) -> Tensor:
 
 @op
 def Floor(x: Tensor) -> Tensor:
-    return functions.floor(x)
+    return functions.floor(functions.for_rounding(x))
 
 
 @op
 def Ceil(x: Tensor) -> Tensor:
-    return functions.ceil(x)
+    return functions.ceil(functions.for_rounding(x))
 
 
 @op
 def Round(x: Tensor) -> Tensor:
-    return functions.round_even(x)
+    return functions.round_even(functions.for_rounding(x))

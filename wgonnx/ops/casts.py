@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from wgonnx.errors import InputError, require
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, bits, casts, constant, dtypes, host
+from wgonnx.tensor import Tensor, bits, casts, constant, dtypes, functions, host, ratios
 from wgonnx.tensor.dtypes import STRING, DType
 
 
@@ -47,6 +47,10 @@ def _cast(x: Tensor, dtype: DType, saturate: int, round_mode: str) -> Tensor:
     if x.dtype != dtype and x.dtype == STRING:
         wide = dtype if dtypes.is_integer(dtype) or dtype == dtypes.FLOAT64 else dtypes.FLOAT32
         x = _on_host(partial(_parsed, dtype=wide), x, wide)
+    if (whole := ratios.as_sizes(x, dtype)) is not None:
+        return whole
+    if dtypes.is_integer(dtype):
+        x = functions.for_rounding(x)
     return casts.cast(x, dtype, saturate=bool(saturate), round_mode=round_mode)
 
 

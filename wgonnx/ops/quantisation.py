@@ -72,7 +72,7 @@ def to_codes(
 ) -> Tensor:
     """The nearest codes for float32 values that have been divided by their scale."""
     if dtypes.is_integer(dtype):
-        steps = functions.round_even(steps)
+        steps = functions.round_even(functions.for_rounding(steps))
     if not _is_zero(zero_point):
         assert zero_point is not None
         steps = steps + zero_point.cast(FLOAT32)

@@ -13,7 +13,7 @@ from wgonnx.errors import require
 from wgonnx.tensor import dtypes, functions
 from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType
-from wgonnx.tensor.elementwise import Function
+from wgonnx.tensor.elementwise import Function, Map
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 """A power of two, with no sign and no zero."""
@@ -52,6 +52,10 @@ def cast(x: Tensor, dtype: DTypeLike, *, saturate: bool = True, round_mode: str 
         whole, (low, high) = cast(x, INT32), dtypes.limits(dtype)
         x = functions.where((whole >= low) & (whole <= high), whole, 0)
     return _cast_to(dtype)(x)
+
+
+def is_cast(x: Map) -> bool:
+    return x.function is _cast_to(x.dtype)
 
 
 @cache

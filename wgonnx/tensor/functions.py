@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from wgonnx.tensor import dim
+from wgonnx.tensor import dim, dtypes
 from wgonnx.tensor.core import Operand, Tensor
 from wgonnx.tensor.dim import Dim
 from wgonnx.tensor.dtypes import BOOL
-from wgonnx.tensor.elementwise import Function
+from wgonnx.tensor.elementwise import Function, Map
 
 
 def _numeric(name: str, code: str, signed: str, unsigned: str = "", **more: Any) -> Function:
@@ -111,12 +111,22 @@ where = Function.of_all(
 divide_by = Function("divide", "{1} / {0}", host=lambda divisor, x: x / divisor, free=1)
 """Takes the divisor first, as a float32 whatever the type of the other operand."""
 
+divide_exactly = Function("divide", "divide_exactly({0}, {1})", host=operator.truediv)
+"""For a quotient of floats that is about to be rounded."""
+
 sqrt = Function("sqrt", "sqrt({0})", host=np.sqrt)
 floor = Function("floor", "floor({0})", host=np.floor)
 ceil = Function("ceil", "ceil({0})", host=np.ceil)
 round_even = Function("round", "round({0})", host=np.rint)
 exp = Function("exp", "exp_f32({0})", host=np.exp)
 log = Function("log", "log_f32({0})", host=np.log)
+
+
+def for_rounding(x: Tensor) -> Tensor:
+    """`x`, but if it is a quotient of floats, one that is exact where it is whole or a half."""
+    if isinstance(x, Map) and x.function is divide and dtypes.is_float(x.dtype):
+        return divide_exactly(*x.sources)
+    return x
 
 
 def clamp(x: Tensor, low: Operand, high: Operand) -> Tensor:
