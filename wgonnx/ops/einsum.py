@@ -47,7 +47,7 @@ def Einsum(*operands: Tensor, equation: str) -> Tensor:
     sizes = _label_sizes(operands, terms)
     factors = [_diagonal(x, labels, sizes) for x, labels in zip(operands, terms, strict=True)]
     while len(factors) > 1:
-        a, b = min(itertools.combinations(factors, 2), key=lambda p: _cost(*p, factors, wanted))
+        a, b = min(itertools.combinations(factors, 2), key=lambda p: _cost(p, factors, wanted))
         factors = [_contracted(a, b, _needed(a, b, factors, wanted)), *_without(a, b, factors)]
     return factors[0].summed_to(wanted).grouped(*([label] for label in wanted))
 
@@ -111,8 +111,9 @@ def _needed(a: _Factor, b: _Factor, factors: Sequence[_Factor], wanted: list[str
     return set(wanted).union(*(factor.labels for factor in _without(a, b, factors)))
 
 
-def _cost(a: _Factor, b: _Factor, factors: Sequence[_Factor], wanted: list[str]) -> int:
-    """The size of the product of `a` and `b`. The least is made first."""
+def _cost(pair: Sequence[_Factor], factors: Sequence[_Factor], wanted: list[str]) -> int:
+    """The size of the product of a pair. The least is made first."""
+    a, b = pair
     needed = _needed(a, b, factors, wanted)
     return dim.hint(dim.product(n for label, n in (a.sizes | b.sizes).items() if label in needed))
 

@@ -29,7 +29,7 @@ from wgonnx.tensor.queries import array_of, dims_of
 
 @op
 def Range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    """Floats are stepped in float32, whatever `stash_type` says."""
+    """Limits: floats are stepped in float32, whatever `stash_type` says."""
     require_same_type([start, limit, delta])
     dtype = start.dtype
     start, limit, delta = _scalar(start, "start"), _scalar(limit, "limit"), _scalar(delta, "delta")

@@ -36,7 +36,7 @@ def NonZero(x: Tensor) -> Tensor:
     if source.constant and source.host is not None and source.host.all():
         places = arange(x.size)  # How older exporters count up to a size.
     else:
-        places, _ = find_true(~x.equal("") if x.dtype == STRING else x.cast(BOOL))
+        places, _ = find_true(~x.equal(constant("", STRING)) if x.dtype == STRING else x.cast(BOOL))
     if x.rank == 0:
         return full([0, places.size], 0, INT64)
     return stack(_unravelled(places, x.shape), 0).cast(INT64)
