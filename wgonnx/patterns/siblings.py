@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from wgonnx.kernels.matmul import matmul, product
+from wgonnx.kernels.quantised import blocked_product
 from wgonnx.patterns.algebra import is_map, unbroadcast
 from wgonnx.tensor import Primitive, Tensor, concat, dim, full, functions
 from wgonnx.tensor.core import ORIGIN, Rewriter, postorder
@@ -33,7 +34,22 @@ def _join_dense(calls: Sequence[Call]) -> Tensor:
     return matmul(calls[0].sources[0], concat([call.sources[1] for call in calls], 1))
 
 
-MERGERS: dict[Primitive, Merger] = {product: Merger(_dense_kind, _join_dense)}
+def _blocked_kind(call: Call) -> Hashable | None:
+    parts = tuple((x.dtype, x.shape[1]) for x in call.sources[1:])
+    return (call.details, parts) if dim.multiple_of(call.shape[-1], 4) else None
+
+
+def _join_blocked(calls: Sequence[Call]) -> Tensor:
+    first = calls[0]
+    parts = [concat(xs, 0) for xs in zip(*(call.sources[1:] for call in calls), strict=True)]
+    shape = [*first.shape[:-1], parts[0].shape[0]]
+    return blocked_product(shape, first.dtype, first.sources[0], *parts, **first.options)
+
+
+MERGERS: dict[Primitive, Merger] = {
+    product: Merger(_dense_kind, _join_dense),
+    blocked_product: Merger(_blocked_kind, _join_blocked),
+}
 
 
 def merge_siblings(outputs: Sequence[Tensor]) -> list[Tensor]:

@@ -79,6 +79,9 @@ def _part(x: Tensor, box: Box) -> NDArray[Any]:
                 return _stored_part(x.weight, box)
             case views.Stored():
                 return _part(x.source, box)
+            case views.Words():
+                *outer, words = box
+                return x.arrange(_part(x.source, [*outer, range(4 * words.start, 4 * words.stop)]))
             case views.Strided():
                 return _strided_part(x, box)
             case views.Reshape():

@@ -1,0 +1,124 @@
+"""ONNX Runtime's operators for weights that are quantised in blocks."""
+
+from __future__ import annotations
+
+from wgonnx.errors import require, require_fit
+from wgonnx.kernels.matmul import MAX_DEPTH, matmul
+from wgonnx.kernels.quantised import blocked_product, repeated, unpacked, zero_points
+from wgonnx.ops.indexing import in_range
+from wgonnx.ops.registry import op
+from wgonnx.tensor import Tensor, dim, dtypes, full, where
+from wgonnx.tensor.dtypes import FLOAT32, UINT8
+from wgonnx.tensor.views import is_arrangement
+
+
+@op(domain="com.microsoft")
+def MatMulNBits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    g_idx: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """Limits: sums are float32 whatever `accuracy_level` says."""
+    _require_format(bits, block_size)
+    require(not weight_prepacked, "its weights are packed for CUDA; export them unpacked")
+    require(b.dtype == UINT8 and dtypes.is_float(a.dtype), "A must be floats, and B uint8")
+    require_fit(a.rank and a.shape[-1] == K, f"A has shape {dim.show(a.shape)}, but K is {K}")
+    shape, blocks = [*a.shape[:-1], N], -(-K // block_size)
+    if b.size == 0:
+        y = full(shape, 0, a.dtype)
+    else:
+        parts = [_rows("B", b, N, blocks * block_size * bits // 8)]
+        parts.append(_rows("scales", scales, N, blocks))
+        if zero_points is not None:
+            length = -(-blocks * bits // 8) if zero_points.dtype == UINT8 else blocks
+            parts.append(_rows("zero_points", zero_points, N, length))
+        if g_idx is None and K <= MAX_DEPTH and b.constant and is_arrangement(b):
+            y = blocked_product(shape, a.dtype, a, *parts, width=bits, block_size=block_size)
+        else:
+            weights = _dequantised(*parts, width=bits, block_size=block_size, groups=g_idx, k=K)
+            y = matmul(a.cast(FLOAT32), weights.swap(0, 1)).cast(a.dtype)
+    return y if bias is None else y + bias.expand(shape)
+
+
+def _require_format(bits: int, block_size: int) -> None:
+    require(bits in (2, 4, 8), f"bits must be 2, 4 or 8, not {bits}")
+    valid = block_size >= 16 and block_size.bit_count() == 1
+    require(valid, f"block_size must be a power of two from 16, not {block_size}")
+
+
+def _rows(name: str, x: Tensor, rows: int, length: int) -> Tensor:
+    require(x.size == rows * length, f"{name} should have {rows} x {length} elements")
+    return x.reshape([rows, length])
+
+
+def _dequantised(
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    width: int,
+    block_size: int,
+    groups: Tensor | None,
+    k: int,
+) -> Tensor:
+    """The weights as [N, K]. `groups` says to which block each step of K belongs."""
+
+    def spread(x: Tensor) -> Tensor:
+        if groups is None:
+            return repeated(x, block_size, 1).slice(1, 0, k)
+        require(groups.size >= k, f"g_idx should have {k} elements")
+        return x.take(1, in_range(groups.flatten().slice(0, 0, k), x.shape[1]))
+
+    centre = spread(zero_points(zeros, scales, width, 1))
+    return (unpacked(codes, width, 1).slice(1, 0, k) - centre) * spread(scales.cast(FLOAT32))
+
+
+@op(domain="com.microsoft")
+def GatherBlockQuantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """An index that is out of range gives zeros, as the operator's definition has it."""
+    along, across = data.axis(gather_axis), data.axis(quantize_axis)
+    require(scales.rank == data.rank, "data and scales must have one rank")
+    if block_size == 0 and dtypes.is_float(data.dtype):
+        block_size = int(data.shape[across])
+    else:
+        _require_format(bits if data.dtype == UINT8 else 8, block_size)
+    shape, size = list(data.shape), data.shape[along]
+    if data.dtype == UINT8:
+        require(bits == 8 or along < data.rank - 1, "it cannot gather along the packed axis")
+        shape[-1] *= 8 // bits
+        centre = zero_points(zeros, scales, bits, data.rank - 1)
+    else:
+        centre = full(scales.shape, 0, FLOAT32) if zeros is None else zeros
+    blocks = dim.ceil_div(shape[across], block_size)
+    require(scales.shape[across] == blocks, f"there should be {blocks} scales along axis {across}")
+    inside = (indices >= -size) & (indices < size)
+    places = where(inside, where(indices < 0, indices + size, indices), 0)
+
+    def gathered(x: Tensor) -> Tensor:
+        spread = repeated(x, block_size, across).slice(across, 0, shape[across]).expand(shape)
+        return spread.take(along, places).cast(FLOAT32)
+
+    codes = data.take(along, places)
+    codes = unpacked(codes, bits, -1) if data.dtype == UINT8 and bits < 8 else codes.cast(FLOAT32)
+    inside = inside.reshape([*indices.shape, *[1] * (data.rank - along - 1)])
+    return where(inside, (codes - gathered(centre)) * gathered(scales), 0).cast(scales.dtype)
