@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wgonnx.kernels.matmul import matmul
 from wgonnx.tensor import Out, Primitive, Target, Tensor, constant, dim, launch
 from wgonnx.tensor.dtypes import FLOAT32
 
@@ -27,6 +28,18 @@ def fft(x: Tensor) -> Tensor:
 def inverse_fft(x: Tensor) -> Tensor:
     """Exchanging the real and imaginary parts turns time around."""
     return fft(x.flip(-1)).flip(-1) / x.shape[-2]
+
+
+def direct_transform(frames: Tensor, window: Tensor, bins: int) -> Tensor:
+    """The first bins of real [..., length] frames, as one product with the windowed basis.
+
+    For short frames this is less work than an FFT. Its rounding also leaves no bin at exactly
+    0 + 0i, which exported vocoders would turn into NaN: they take `atan(imaginary / real)`.
+    """
+    length = int(frames.shape[-1])
+    angles = np.outer(np.arange(length), np.arange(bins)) % length * (-2 * np.pi / length)
+    basis = constant(_pairs(np.exp(1j * angles)).reshape(length, 2 * bins), FLOAT32)
+    return matmul(frames, basis * window.unsqueeze(1)).reshape([*frames.shape[:-1], bins, 2])
 
 
 @Primitive
@@ -85,8 +98,8 @@ def _times(x: Tensor, factors: NDArray[Any]) -> Tensor:
 
 def _roots(steps: NDArray[Any], period: int) -> NDArray[Any]:
     """exp(-2 pi i steps / period), with the zeros of quarter turns exact."""
-    roots: NDArray[Any] = np.exp(-2j * np.pi * (steps % period) / period).round(14)
-    return roots + 0  # Turns -0.0 into 0.0.
+    roots = np.exp(-2j * np.pi * (steps % period) / period).round(14)
+    return np.asarray(roots + 0)  # The sum turns -0.0 into 0.0.
 
 
 def _pairs(numbers: NDArray[Any]) -> NDArray[Any]:

@@ -64,7 +64,6 @@ def _recurrence(
     team = target.choose("recurrent", [rows, width], list(dict.fromkeys([best, 1, 8, LANES])))
     passes = 2 if cell.resets_first else 1
     units = directions * rows * width
-    scratch = {"scratch": Out([2, directions, rows, width], FLOAT32)} if passes > 1 else {}
     states, *_ = launch_all(
         "recurrent/cell.wgsl",
         workgroups=dim.ceil_div(units, LANES // team),
@@ -75,6 +74,7 @@ def _recurrence(
         initial=initial,
         extras=extras,
         states=Out([length, *initial.shape], FLOAT32),
+        scratch=Out([2, directions, rows, width], FLOAT32) if passes > 1 else None,
         kind=cell.kind,
         activations=cell.activations,
         clip=cell.clip,
@@ -83,7 +83,6 @@ def _recurrence(
         team=team,
         rows=rows,
         width=width,
-        **scratch,
     )
     return states
 

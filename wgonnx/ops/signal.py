@@ -5,11 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.fourier import fft, inverse_fft
+from wgonnx.kernels.fourier import direct_transform, fft, inverse_fft
 from wgonnx.ops.registry import Float, Int, Size, op
-from wgonnx.tensor import Dim, Tensor, arange, concat, constant, dim, dtypes, functions, where
+from wgonnx.tensor import Dim, Tensor, arange, concat, constant, dim, dtypes, full, functions, where
 from wgonnx.tensor.dtypes import FLOAT32
 
+_SHORT_FRAME = 32
+"""Frames of up to so many samples are transformed without an FFT."""
 _MEL_CORNER_HERTZ = 700
 """The mel scale is linear well below this frequency, and logarithmic well above it."""
 
@@ -70,10 +72,14 @@ def STFT(
     )
     count = (samples - frame_length) // frame_step + 1
     frames = signal.cast(FLOAT32).windows(1, count, frame_length, frame_step)
-    if window is not None:
-        require_fit(window.shape == (frame_length,), f"the window must have {frame_length} values")
-        frames = frames * window.cast(FLOAT32).unsqueeze(1)
-    return _spectrum(frames, onesided).cast(signal.dtype)
+    window = full([frame_length], 1, FLOAT32) if window is None else window.cast(FLOAT32)
+    require_fit(window.shape == (frame_length,), f"the window must have {frame_length} values")
+    short = isinstance(frame_length, int) and frame_length <= _SHORT_FRAME
+    if short and onesided and signal.shape[2] == 1:
+        y = direct_transform(frames.squeeze(3), window, int(frame_length) // 2 + 1)
+    else:
+        y = _spectrum(frames * window.unsqueeze(1), onesided)
+    return y.cast(signal.dtype)
 
 
 @op
@@ -92,8 +98,8 @@ def MelWeightMatrix(
         0 <= lower_edge_hertz <= upper_edge_hertz <= sample_rate,
         f"{lower_edge_hertz} to {upper_edge_hertz} Hz is no band at a rate of {sample_rate}",
     )
-    band = np.log1p(np.array([lower_edge_hertz, upper_edge_hertz]) / _MEL_CORNER_HERTZ)
-    hertz = _MEL_CORNER_HERTZ * np.expm1(np.linspace(*band, num_mel_bins + 2, endpoint=False))
+    bottom, top = np.log1p(np.array([lower_edge_hertz, upper_edge_hertz]) / _MEL_CORNER_HERTZ)
+    hertz = _MEL_CORNER_HERTZ * np.expm1(np.linspace(bottom, top, num_mel_bins + 2, endpoint=False))
     edges = constant((dft_length + 1) * hertz // sample_rate, FLOAT32)
 
     low, peak, high = (edges.slice(0, start, num_mel_bins) for start in range(3))
