@@ -8,7 +8,7 @@ kernel's store: the epilogue.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wgonnx.compiler.placement import Placement
@@ -130,8 +130,11 @@ class _Fusion:
         dispatch = Dispatch(kernel, self._render(kernel), {"x": flat}, outputs, origin, opened)
         self.dispatches.append(dispatch)
 
-    def _origin(self, jobs: Iterable[Tensor]) -> tuple[str, ...]:
+    def _origin(self, jobs: Sequence[Tensor]) -> tuple[str, ...]:
         steps = [x for job in jobs for x in (*self._inlined[job], job) if not x.constant]
+        # A node often ends in a view of what its kernel stored. That is no work of the reader's.
+        done = {x.origin for job in jobs for x in self._stored_sources(job)}
+        steps = [x for x in steps if not (isinstance(x, views.View) and x.origin in done)]
         return tuple(dict.fromkeys(name for x in steps for name in x.origin))
 
     def _render(self, kernel: Kernel) -> templates.Rendered:
