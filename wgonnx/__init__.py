@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from wgonnx import backend
     from wgonnx.array import Array
     from wgonnx.ort import InferenceSession
+    from wgonnx.preparation import prepare
     from wgonnx.session import Session
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "WgonnxError",
     "__version__",
     "backend",
+    "prepare",
 ]
 
 # These pull in onnx and numpy, which `wgonnx --help` should not have to wait for.
@@ -36,6 +38,7 @@ _LAZY = {
     "Array": "wgonnx.array",
     "InferenceSession": "wgonnx.ort",
     "Session": "wgonnx.session",
+    "prepare": "wgonnx.preparation",
 }
 
 

@@ -61,6 +61,13 @@ class File:
                 rest = rest[count:]
         return data.toreadonly()
 
+    def release(self) -> None:
+        """Stop holding the file open, since Windows cannot replace it meanwhile."""
+        with self._lock:
+            if self._kept is not None:
+                self._kept.close()
+            self._kept = None
+
     def _handle(self) -> io.FileIO:
         if self._kept is None:
             return io.FileIO(self._path)

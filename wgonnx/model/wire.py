@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -65,6 +65,15 @@ def cut_payloads(store: Store) -> tuple[bytes, dict[bytes, Span]]:
         return cutter.message(ModelProto, 0, len(store), depth=0), cutter.payloads
 
 
+def restore_payloads(light: bytes, tickets: Mapping[bytes, Span]) -> list[bytes | Span]:
+    """Undo `cut_payloads`: the pieces of the whole file, of which the large ones are not read."""
+    return _Cutter(light, io.BytesIO(light)).restored(ModelProto, 0, len(light), tickets)
+
+
+def total_length(pieces: Iterable[bytes | Span]) -> int:
+    return sum(piece.length if isinstance(piece, Span) else len(piece) for piece in pieces)
+
+
 class _Cutter:
     def __init__(self, store: Store, source: io.BufferedIOBase) -> None:
         self._store = store
@@ -87,6 +96,24 @@ class _Cutter:
                 pieces.append(_sized_field(field.number, body))
                 copied = field.end
         return b"".join([*pieces, self._read(copied, end)])
+
+    def restored(
+        self, kind: type, start: int, end: int, tickets: Mapping[bytes, Span]
+    ) -> list[bytes | Span]:
+        pieces: list[bytes | Span] = []
+        for field in self._fields(start, end):
+            body: list[bytes | Span] = []
+            if kind is TensorProto:
+                if field.number == TensorProto.RAW_DATA_FIELD_NUMBER:
+                    payload = tickets.get(self._read(field.body, field.end))
+                    body = [] if payload is None else [payload]
+            elif inner := _WAYS_TO_TENSORS[kind].get(field.number):
+                body = self.restored(inner, field.body, field.end, tickets)
+            if any(isinstance(piece, Span) for piece in body):
+                head = _sized_head(field.number, total_length(body))
+                pieces += [self._read(start, field.start) + head, *body]
+                start = field.end
+        return [*pieces, self._read(start, end)]
 
     def _tensor(self, start: int, end: int) -> bytes:
         raw, floats = TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER
@@ -136,7 +163,11 @@ class _Cutter:
 
 
 def _sized_field(number: int, body: bytes) -> bytes:
-    return _encode_varint(number * 8 + _SIZED) + _encode_varint(len(body)) + body
+    return _sized_head(number, len(body)) + body
+
+
+def _sized_head(number: int, length: int) -> bytes:
+    return _encode_varint(number * 8 + _SIZED) + _encode_varint(length)
 
 
 def _encode_varint(value: int) -> bytes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ from wgonnx.tensor.leaves import Constant
 FIRST_IR_WITH_DEFAULTS = 4
 """Before it, every initializer had to be listed as an input, and none could be fed."""
 
-_NO_NAMES = ("", "?", "-1", "None")
+_NO_NAMES = (None, "?", "-1", "None")
 
 
 @dataclass(frozen=True)
@@ -49,56 +50,80 @@ def infer_values(model: Model) -> dict[str, ValueInfo]:
 
 def examine(graph: Graph, ir_version: int, *, lenient: bool) -> Findings:
     shared = Shared.of(graph)
-    fed = [info for info in graph.inputs if is_fed(info.name, graph, ir_version)]
-    taken = {size for info in fed for size in info.shape or () if isinstance(size, str)}
-    inputs = {info.name: _declared(info, shared.symbols, taken) for info in fed}
+    fed = fed_inputs(graph, ir_version)
+    inputs = {info.name: _declared(info, shared.symbols) for info in fed}
     for name, value in inputs.items():
         if not outline(value).is_resolved:
             shared.causes[name] = f"the input {name!r} does not declare its type and rank"
     trace = Inference(shared, Facts(shared.symbols), lenient=lenient)
     trace.trace(graph, inputs)
 
-    outlines = {name: outline(value) for name, value in (trace.records | inputs).items() if name}
+    graphs = [graph, *(inner for node in graph.walk() for inner in node.subgraphs)]
+    weights = {name: weight for inner in graphs for name, weight in inner.weights.items()}
+    outlines = {name: Outline(weight.dtype, weight.shape) for name, weight in weights.items()}
+    outlines |= {name: outline(value) for name, value in (trace.records | inputs).items() if name}
     with dim.consulting(Path(trace.facts)):
-        names = _Names(shared, taken, outlines.values())
+        names = _Names(graph, outlines, shared.symbols, _size_names(fed))
         names.adopt(graph.outputs, outlines)
-        infos = {name: names.describe(name, known) for name, known in outlines.items()}
-    for inner in (graph, *(inner for node in graph.walk() for inner in node.subgraphs)):
-        for name, weight in inner.weights.items():
-            infos.setdefault(name, names.describe(name, Outline(weight.dtype, weight.shape)))
+        # What ops add to a body, or expand into, is no value of the model.
+        own = [*weights, *(info.name for inner in graphs for info in inner.inputs)]
+        own += [name for node in graph.walk() for name in node.outputs if name]
+        infos = {name: names.describe(name, outlines.get(name, Outline())) for name in own}
     constants = {
-        name: value.host
-        for name, value in trace.records.items()
-        if isinstance(value, Constant) and value.host is not None
+        name: weight.read()
+        for name, weight in weights.items()
+        if name not in inputs and math.prod(weight.shape) == 1
     }
+    for name, value in trace.records.items():
+        if isinstance(value, Constant) and value.host is not None:
+            constants[name] = value.host
     causes = {
-        name: cause
-        for name, cause in shared.causes.items()
-        if name in outlines and not outlines[name].is_resolved
+        name: shared.causes.get(name, "it lies in a graph that could not be traced")
+        for name in infos
+        if not outlines.get(name, Outline()).is_resolved
     }
     return Findings(infos, constants, causes, list(shared.obstacles.values()))
 
 
-def is_fed(name: str, graph: Graph, ir_version: int) -> bool:
-    return name not in graph.weights or ir_version >= FIRST_IR_WITH_DEFAULTS
+def fed_inputs(graph: Graph, ir_version: int) -> list[ValueInfo]:
+    """The inputs that a run may feed, with a name for each size of a tensor that has none."""
+    has_defaults = ir_version >= FIRST_IR_WITH_DEFAULTS
+    fed = [info for info in graph.inputs if has_defaults or info.name not in graph.weights]
+    taken = _size_names(fed)
+
+    def named(info: ValueInfo) -> ValueInfo:
+        if info.shape is None or containers_of(info):
+            return info
+        shape = [
+            _unused(f"{info.name}_{axis}", taken) if size in _NO_NAMES else size
+            for axis, size in enumerate(info.shape)
+        ]
+        return replace(info, shape=tuple(shape))
+
+    return list(map(named, fed))
 
 
-def _declared(info: ValueInfo, symbols: Symbols, taken: set[str]) -> Known:
-    containers = tuple(re.findall(r"seq\(|optional\(|map\(\w+,", info.type))
+def containers_of(info: ValueInfo) -> tuple[str, ...]:
+    return tuple(re.findall(r"seq\(|optional\(|map\(\w+,", info.type))
+
+
+def _size_names(infos: Iterable[ValueInfo]) -> set[str]:
+    return {size for info in infos for size in info.shape or () if isinstance(size, str)}
+
+
+def _declared(info: ValueInfo, symbols: Symbols) -> Known:
+    containers = containers_of(info)
     if info.dtype is None or info.shape is None:
         return Outline(info.dtype, None, containers)
     if containers:  # One name may stand for another size in each item.
         fixed = tuple(size if isinstance(size, int) else None for size in info.shape)
         return Outline(info.dtype, fixed, containers)
-    shape: list[Dim] = []
-    for axis, size in enumerate(info.shape):
-        if size is None or size in _NO_NAMES:
-            size = _unused(re.sub(r"\W+", "_", f"{info.name}_{axis}"), taken)
-        shape.append(size if isinstance(size, int) else symbols.named(size))
+    shape = [size if isinstance(size, int) else symbols.named(str(size)) for size in info.shape]
     return Opaque(shape, info.dtype)
 
 
 def _unused(name: str, taken: set[str]) -> str:
+    name = re.sub(r"\W+", "_", name)
     name = name if name.isidentifier() else f"_{name}"
     while name in taken:
         name += "_"
@@ -109,18 +134,25 @@ def _unused(name: str, taken: set[str]) -> str:
 class _Names:
     """Names the sizes that the inputs do not decide, after the op that brought each about."""
 
-    def __init__(self, shared: Shared, taken: set[str], outlines: Iterable[Outline]) -> None:
-        self._invented, self._taken = shared.symbols.invented, taken
+    def __init__(
+        self, graph: Graph, outlines: dict[str, Outline], symbols: Symbols, taken: set[str]
+    ) -> None:
+        self._invented, self._taken = symbols.invented, taken
         self._names: dict[Dim, str] = {}
         self._texts: dict[Expr, str] = {}
-        found = dict.fromkeys(n for x in outlines for n in x.shape or () if isinstance(n, Expr))
+        makers: dict[Expr, str] = {}
+        for node in graph.walk():
+            inner = (info.name for body in node.subgraphs for info in body.inputs)
+            for name in (*node.outputs, *inner):
+                for size in outlines.get(name, Outline()).shape or ():
+                    if isinstance(size, Expr):
+                        makers.setdefault(size, node.op.lower())
         counts: Counter[str] = Counter()
         # Plain symbols come first, so that other sizes can be written in terms of them.
-        for size in sorted(found, key=lambda size: size.atom not in self._invented):
+        for size in sorted(makers, key=lambda size: size.atom not in self._invented):
             if not self._invented.isdisjoint(atoms(self._in_names(size))):
-                stem = re.sub(r"\W+", "_", shared.makers.get(size, "size").lower())
-                counts[stem] += 1
-                self._names[size] = _unused(f"{stem}_{counts[stem]}", taken)
+                counts[makers[size]] += 1
+                self._names[size] = _unused(f"{makers[size]}_{counts[makers[size]]}", taken)
 
     def adopt(self, outputs: Collection[ValueInfo], outlines: dict[str, Outline]) -> None:
         """Where the model has a name of its own for such a size, use that."""

@@ -66,8 +66,8 @@ class Shared:
     """Why a value is not resolved."""
     obstacles: dict[Node, str] = field(default_factory=dict)
     """Valid nodes that their op refuses, as it would in a run."""
-    makers: dict[Dim, str] = field(default_factory=dict)
-    """The op in whose result a size first appeared."""
+    tidy: set[Dim] = field(default_factory=set)
+    """The sizes for which no shorter form was found."""
 
     @classmethod
     def of(cls, graph: Graph) -> Shared:
@@ -107,7 +107,7 @@ class Inference(Tracer):
             results = self._unresolved(node, f"{node}: {error}")
         for graph in node.subgraphs:
             self._trace_if_skipped(graph)
-        results = [self._followed(self._cut(node, value)) for value in results]
+        results = [self._followed(self._cut(value)) for value in results]
         for name, value in zip(node.outputs, results, strict=False):
             self.records[name] = value
             if not outline(value).is_resolved:
@@ -197,25 +197,26 @@ class Inference(Tracer):
     def _input(self, name: str) -> Known:
         return resized(self[name], self.facts.simplify)
 
-    def _cut(self, node: Node, value: Known) -> Known:
+    def _cut(self, value: Known) -> Known:
         """Only what is known of a result, with its sizes in their plainest form."""
-
-        def plainest(size: Dim) -> Dim:
-            if isinstance(size, dim.Expr):
-                size = self.facts.simplify(size)
-                if size not in self.shared.makers:
-                    size = tidied(size, self.facts)
-                if len(str(size)) > MAX_TEXT:
-                    size = self.shared.symbols.meaning(size, *dim.bounds(size))
-                self.shared.makers.setdefault(size, node.op)
-            return size
-
         if isinstance(value, list):
-            return [self._cut(node, item) for item in value] or value
+            return [self._cut(item) for item in value] or value
         if isinstance(value, Tensor) and not isinstance(value, Constant | Sizes | Opaque):
-            known = value.host is not None
-            value = constant(value.host, value.dtype) if known else Opaque(value.shape, value.dtype)
-        return resized(value, plainest)
+            host = value.host
+            value = (
+                Opaque(value.shape, value.dtype) if host is None else constant(host, value.dtype)
+            )
+        return resized(value, self._plainest)
+
+    def _plainest(self, size: Dim) -> Dim:
+        size = self.facts.simplify(size)
+        if isinstance(size, int) or size in self.shared.tidy:
+            return size
+        size = tidied(size, self.facts)
+        if len(str(size)) > MAX_TEXT:
+            size = self.shared.symbols.meaning(size, *dim.bounds(size))
+        self.shared.tidy.add(size)
+        return size
 
     def _followed(self, value: Known) -> Known:
         """A few unknown integers as symbols, which shape arithmetic can then carry along."""

@@ -7,13 +7,23 @@ traced again, until it changes nothing that is still known.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from wgonnx.errors import WgonnxError
 from wgonnx.model import Graph, ValueInfo
 from wgonnx.preparation.facts import Condition, Facts
 from wgonnx.preparation.paths import is_refusal
-from wgonnx.preparation.values import Known, Opaque, Outline, joined, resized, spelled
+from wgonnx.preparation.values import (
+    OPTIONAL,
+    Known,
+    Opaque,
+    Outline,
+    joined,
+    outline,
+    resized,
+    spelled,
+)
 from wgonnx.tensor import Dim, Tensor, constant, dim, sizes
 
 if TYPE_CHECKING:
@@ -59,7 +69,7 @@ class Loop:
             count = dim.maximum(limit, 0)
         # After no trip at all, a Loop cannot know the sizes of its rows, and gives 0 for them.
         knows_rows = runs or self._scope is not None
-        last = results[: len(carried)] if runs else carried
+        last = results[: len(carried)] if runs else list(map(_as_given_back, carried, results))
         rows = [self._stacked(row, count, knows_rows) for row in results[len(carried) :]]
         return [*map(self._outside, last), *rows], trace.records
 
@@ -106,6 +116,13 @@ class Loop:
 
     def _is_positive(self, size: Dim | None) -> bool:
         return size is not None and self._facts.verdict(Condition(size - 1, ">=")) is True
+
+
+def _as_given_back(carried: Known, result: Known) -> Known:
+    """A body may take an optional and give a plain value, which is then the loop's type too."""
+    if isinstance(carried, Outline) and OPTIONAL not in outline(result).containers:
+        return replace(carried, containers=outline(result).containers)
+    return carried
 
 
 def _number(x: Known) -> Dim | None:
