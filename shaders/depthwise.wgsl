@@ -4,7 +4,7 @@
 fn kernel(item: u32) {
     let quad = item % {{ quads }};
     let first = item / {{ quads }} % {{ runs }} * {{ run }};
-    let line = item / {{ quads * runs }};
+    let line = item / ({{ quads }} * {{ runs }});
 {% for n in range(run) %}
     var {{ "sum" ~ n }} = vec4<{{ element }}>();
 {% endfor %}
@@ -12,7 +12,7 @@ fn kernel(item: u32) {
     for (var row = 0u; row < {{ tap_rows }}; row++) {
 {% for column in columns %}
         let {{ "x" ~ column }} =
-            load4_x(line, row, min(first * {{ stride }} + {{ column }}, {{ width - 1 }}), quad);
+            load4_x(line, row, min(first * {{ stride }} + {{ column }}, {{ width }} - 1u), quad);
 {% endfor %}
 {% for tap in range(taps) %}
         let {{ "w" ~ tap }} = load4_w(row, {{ tap }}, quad);

@@ -6,13 +6,23 @@
 fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
     let top = group % {{ tiles_down }} * {{ tile.rows }};
     let panel = group / {{ tiles_down }} % {{ tiles_across }};
-    let stack = group / {{ tiles_down * tiles_across }};
+    let stack = group / ({{ tiles_down }} * {{ tiles_across }});
     let last = {{ m }} - 1u;
 {% for r in range(tile.rows) %}
     var {{ "sum" ~ r }} = vec4<{{ element }}>();
 {% endfor %}
+{% if tile.prefetch %}
+    var touched = 0u;
+{% endif %}
 
     for (var k = 0u; k < {{ k_quads }}; k++) {
+{% if tile.prefetch %}
+        // Gathers do not start the CPU's prefetcher. Plain loads of each cache line ahead do.
+        let ahead = 4u * min(k + 2u, {{ k_quads }} - 1u);
+{% for line in range(8) %}
+        touched |= bitcast<u32>(load4_b(stack, panel, ahead + {{ line // 2 }}, {{ line % 2 * 4 }}).x);
+{% endfor %}
+{% endif %}
 {% for part in "xyzw" %}
         let b_{{ part }} = load4_b(stack, panel, 4u * k + {{ loop.index0 }}, lane);
 {% endfor %}
@@ -38,6 +48,12 @@ fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
 {% endfor %}
     }
 
+{% if tile.prefetch %}
+    // This never happens, which the compiler cannot know. So it keeps those loads.
+    if (top > last) {
+        sum0 = vec4({{ element }}(touched));
+    }
+{% endif %}
     // A rolled loop, so that whatever is fused into the store is compiled once.
     var sums = array({% for r in range(tile.rows) %}{{ "sum" ~ r }}, {% endfor %});
     let quad = panel * LANES + lane;

@@ -2,6 +2,10 @@
 // b through workgroup memory. Each invocation sums `rows` by `quads` vec4s in registers.
 {% from "macros/gemm.wgsl" import accumulate %}
 
+// In float16, a slab takes half the memory and is summed twice as fast. Slabs add up in float32.
+alias Cell = vec4<{% if halved %}f16{% else %}{{ element }}{% endif %}>;
+{% set sum = "slab_sum_" if halved else "sum_" %}
+
 const ACROSS = {{ tile.across }};
 const DOWN = LANES / ACROSS;
 const TILE_ROWS = DOWN * {{ tile.rows }};
@@ -9,8 +13,8 @@ const TILE_QUADS = ACROSS * {{ tile.quads }};
 const SLAB = {{ tile.depth // 4 }};
 
 // The spare column spreads the rows of a over the memory banks.
-var<workgroup> a_slab: array<vec4<{{ element }}>, TILE_ROWS * (SLAB + 1u)>;
-var<workgroup> b_slab: array<vec4<{{ element }}>, 4u * SLAB * TILE_QUADS>;
+var<workgroup> a_slab: array<Cell, TILE_ROWS * (SLAB + 1u)>;
+var<workgroup> b_slab: array<Cell, 4u * SLAB * TILE_QUADS>;
 
 fn fetch_a(stack: u32, top: u32, start: u32, slot: u32) {
     let row = slot / SLAB;
@@ -20,7 +24,7 @@ fn fetch_a(stack: u32, top: u32, start: u32, slot: u32) {
         value = load4_a(stack, top + row, k);
     }
     if (row < TILE_ROWS) {
-        a_slab[slot + row] = value;
+        a_slab[slot + row] = Cell(value);
     }
 }
 
@@ -32,7 +36,7 @@ fn fetch_b(stack: u32, left: u32, start: u32, slot: u32) {
         value = load4_b(stack, quad / {{ panel // 4 }}, k, quad % {{ panel // 4 }});
     }
     if (slot < 4u * SLAB * TILE_QUADS) {
-        b_slab[slot] = value;
+        b_slab[slot] = Cell(value);
     }
 }
 
@@ -45,7 +49,7 @@ fn put(stack: u32, row: u32, quad: u32, value: vec4<{{ element }}>) {
 fn kernel(group: u32, lane: u32) {
     let left = group % {{ tiles_across }} * TILE_QUADS;
     let top = group / {{ tiles_across }} % {{ tiles_down }} * TILE_ROWS;
-    let stack = group / {{ tiles_across * tiles_down }};
+    let stack = group / ({{ tiles_across }} * {{ tiles_down }});
     let x = lane % ACROSS;
     let y = lane / ACROSS;
 {% for r in range(tile.rows) %}
@@ -62,6 +66,11 @@ fn kernel(group: u32, lane: u32) {
         fetch_b(stack, left, start, lane + {{ first }});
 {% endfor %}
         workgroupBarrier();
+{% for r in range(tile.rows) if halved %}
+{% for q in range(tile.quads) %}
+        var {{ sum ~ r ~ "_" ~ q }} = Cell();
+{% endfor %}
+{% endfor %}
         for (var k = 0u; k < SLAB; k++) {
 {% for q in range(tile.quads) %}
 {% for part in "xyzw" %}
@@ -72,10 +81,15 @@ fn kernel(group: u32, lane: u32) {
 {% for r in range(tile.rows) %}
             let {{ "a" ~ r }} = a_slab[(y + {{ r }} * DOWN) * (SLAB + 1u) + k];
 {% for q in range(tile.quads) %}
-            {{ accumulate("sum_" ~ r ~ "_" ~ q, "a" ~ r, "b" ~ q, element) }}
+            {{ accumulate(sum ~ r ~ "_" ~ q, "a" ~ r, "b" ~ q, element) }}
 {% endfor %}
 {% endfor %}
         }
+{% for r in range(tile.rows) if halved %}
+{% for q in range(tile.quads) %}
+        {{ "sum_" ~ r ~ "_" ~ q }} += vec4f({{ sum ~ r ~ "_" ~ q }});
+{% endfor %}
+{% endfor %}
         workgroupBarrier();
     }
 

@@ -8,7 +8,7 @@ var<workgroup> partial: array<vec4<{{ element }}>, LANES>;
 fn kernel(group: u32, lane: u32) {
     let row = group % {{ tiles_down }};
     let panel = group / {{ tiles_down }} % {{ tiles_across }};
-    let stack = group / {{ tiles_down * tiles_across }};
+    let stack = group / ({{ tiles_down }} * {{ tiles_across }});
     var sum = vec4<{{ element }}>();
     for (var k = lane / ACROSS; k < {{ k_quads }}; k += LANES / ACROSS) {
 {% for part in "xyzw" %}

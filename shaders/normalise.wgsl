@@ -2,9 +2,9 @@
 // The mean is taken first: the mean of squares less the squared mean cancels badly.
 {% from "macros/rows.wgsl" import cells, team_fold with context %}
 
-const TEAM = {{ team }};
+const TEAM = {{ team.lanes }};
 {{ cells(by_fours) }}
-{{ team_fold("team_sum", "a + b", team) }}
+{{ team_fold("team_sum", "a + b", team.lanes, team.subgroups and "subgroupAdd") }}
 
 fn kernel(group: u32, lane: u32) {
     let row = group * (LANES / TEAM) + lane / TEAM;

@@ -1,10 +1,10 @@
 // The softmax of each row of x, or its logarithm.
 {% from "macros/rows.wgsl" import cells, team_fold with context %}
 
-const TEAM = {{ team }};
+const TEAM = {{ team.lanes }};
 {{ cells(by_fours) }}
-{{ team_fold("team_sum", "a + b", team) }}
-{{ team_fold("team_max", "max(a, b)", team) }}
+{{ team_fold("team_sum", "a + b", team.lanes, team.subgroups and "subgroupAdd") }}
+{{ team_fold("team_max", "max(a, b)", team.lanes, team.subgroups and "subgroupMax") }}
 
 // Masked scores are minus infinity, which some drivers' exp gets wrong.
 fn weight(below_peak: Cell) -> Cell {

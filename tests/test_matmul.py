@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support import check, check_node, parse, random
+import wgonnx
+from support import Counting, check, check_node, one_node, ort_oracle, parse, random
 
 
 @pytest.mark.parametrize(
@@ -56,3 +57,17 @@ def test_gemm(family, transA, transB):
     inputs = [a.T if transA else a, b.T if transB else b, random(90)]
     options = {"transA": transA, "transB": transB, "alpha": 0.5, "beta": 2.0}
     check_node("Gemm", inputs, constants=[1], atol=1e-4, **options)
+
+
+def test_float16_precision_halves_the_weights(each_variant):
+    model, feeds = one_node("MatMul", [random(37, 200), random(200, 300)], constants=[1])
+    (want,) = ort_oracle(model).run(None, feeds)
+    for _ in each_variant("gemm"):
+        session = wgonnx.Session(model, precision="float16")
+        got = session.run(feeds)["y0"]
+        assert 1e-5 < np.linalg.norm(got - want) / np.linalg.norm(want) < 3e-3
+        with Counting() as made:
+            wgonnx.Session(model).run(feeds)
+        with Counting() as halved:
+            wgonnx.Session(model, precision="float16").run(feeds)
+        assert made["bytes written"] - halved["bytes written"] >= 2 * 200 * 300

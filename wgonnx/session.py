@@ -6,8 +6,9 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from wgonnx.array import Array
 from wgonnx.errors import InputError, ModelError
@@ -42,6 +43,8 @@ class Session:
     device: a wgpu device to run on. By default, sessions share one device on the best adapter.
     tune: when a run meets new sizes, time the kernels' variants and keep the fastest on disk for
         all later sessions. A number is the budget in seconds; True allows a minute.
+    precision: 'float16' halves the weights of matrix products and convolutions, and lets GPUs that
+        can do so multiply in float16. Results then have about three digits.
     """
 
     def __init__(
@@ -51,7 +54,10 @@ class Session:
         *,
         device: GPUDevice | None = None,
         tune: bool | float = False,
+        precision: Literal["float32", "float16"] = "float32",
     ) -> None:
+        if precision not in ("float32", "float16"):
+            raise InputError(f"precision must be 'float32' or 'float16', not {precision!r}")
         self._model = load(model)
         graph = self._model.graph
         self._select = lru_cache(CACHED_OUTPUT_SETS)(partial(_selection, graph))
@@ -65,7 +71,8 @@ class Session:
         self._intake = lru_cache(CACHED_OUTPUT_SETS)(partial(Intake, device=self._device))
         self._lock = threading.RLock()
         with self._device.guarded():
-            self._machine = Machine(self._device, target_of(self._device))
+            target = replace(target_of(self._device), precision=precision)
+            self._machine = Machine(self._device, target)
         # Where feeds decide sizes, it is likelier that they are at fault than the model.
         fixed = all(_has_fixed_shape(info) for info in graph.inputs)
         self._program = Program(self._machine, blame=ModelError if fixed else InputError)

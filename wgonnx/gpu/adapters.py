@@ -18,6 +18,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from wgonnx.errors import DeviceError
+from wgonnx.gpu.shortcuts import speed_up_type_lookup
 
 if TYPE_CHECKING:
     from wgpu import GPUAdapter
@@ -114,6 +115,7 @@ def _enumerate() -> list[GPUAdapter]:
     # process, so we leave the choice of back ends to programs that also use wgpu themselves.
     import wgpu
 
+    speed_up_type_lookup()
     return list(wgpu.gpu.enumerate_adapters_sync())
 
 

@@ -24,7 +24,7 @@ MAP_READ, COPY_SRC, COPY_DST, UNIFORM, STORAGE, COMPUTE_STAGE = 1, 4, 8, 64, 128
 
 UNIFORM_ALIGNMENT = 256
 CACHED_PIPELINES = 2048
-OPTIONAL_FEATURES = ("shader-f16", "subgroup", "timestamp-query")
+OPTIONAL_FEATURES = ("shader-f16", "shader-int64", "subgroup", "timestamp-query")
 BASELINE_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
     "max-storage-buffer-binding-size": 128 << 20,

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.layout import contiguous, in_quads, packed
 from wgonnx.kernels.matmul import matmul
+from wgonnx.kernels.winograd import Winograd
 from wgonnx.tensor import Dim, Out, Primitive, Target, Tensor, dim, dtypes, launch
 from wgonnx.tensor.joins import Pad, require_same_type
 
@@ -59,6 +60,12 @@ def convolution(
         x, w = in_quads(x).stored(), in_quads(w)
     x = contiguous(x).pad([(0, 0), *pads, (0, 0)])
     taps = w.shape[1:-1]
+    plain = groups == 1 and {*strides, *dilations} == {1} and dtypes.is_float(x.dtype)
+    if plain and dim.same_shape(taps, (3, 3)) and w.constant:
+        sizes = [dim.product([x.shape[0], *counts]), x.shape[-1], w.shape[0]]
+        method = target.choose("conv3x3", sizes, ["direct", Winograd(4), Winograd(2)])
+        if isinstance(method, Winograd):
+            return method.convolve(x, w).move(-1, 1)
     depthwise = groups > 1 and w.shape[-1] == 1 and taps[-1] <= MAX_UNROLLED_TAPS
     # [batch, count, tap, count, tap, ..., channels]. The depthwise kernel slides on the last axis.
     spatial = len(taps) - depthwise
@@ -118,6 +125,7 @@ def _depthwise(
         "depthwise.wgsl",
         items=lines * runs * quads,
         reread=["x"],
+        unbaked=["runs", "count", "width", "quads"],
         work=lines * count * w.size,
         x=x,
         w=packed(w, taps_first) if w.constant else taps_first(w).stored(),

@@ -11,7 +11,18 @@ from dataclasses import dataclass
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.layout import in_quads, packed
 from wgonnx.kernels.reduce import total
-from wgonnx.tensor import Dim, Out, Primitive, Target, Tensor, broadcast_shapes, dim, dtypes, launch
+from wgonnx.tensor import (
+    Dim,
+    Out,
+    Primitive,
+    Target,
+    Tensor,
+    broadcast_shapes,
+    dim,
+    dtypes,
+    launch,
+    views,
+)
 from wgonnx.tensor.joins import require_same_type
 
 PANEL = 32
@@ -19,6 +30,8 @@ MAX_DEPTH = 1 << 15
 """A longer K is cut into pieces, to keep within old lavapipe's budget of loop passes."""
 BUSY_WORKGROUPS = 128
 """A GPU wants about so many tiles, which matters more than how large they are."""
+TALL_TILE_WORK = 1 << 24
+"""Multiply-adds from which 32 rows, a fifth faster than 16 on lavapipe, repay their compiling."""
 TYPICAL_ROWS = 128
 """What to expect of a symbolic row count, so that the choice of tile survives a new length."""
 
@@ -51,6 +64,7 @@ class SharedTile:
 class RegisterTile:
     rows: int
     broadcast: bool = False
+    prefetch: bool = False
     template = "gemm_registers.wgsl"
     lanes = PANEL // 4
     width = PANEL
@@ -106,7 +120,7 @@ def product(target: Target, a: Tensor, b: Tensor) -> Tensor:
         a = a.pad_to(-1, pieces * MAX_DEPTH).reshape([*a.shape[:-1], pieces, MAX_DEPTH])
         b = b.pad_to(-2, pieces * MAX_DEPTH).reshape([*b.shape[:-2], pieces, MAX_DEPTH, n])
         return total(matmul(a.swap(-2, -3), b), [-3])
-    panels = packed(b, _in_panels) if b.constant else _in_panels(b)
+    panels = _panels(target, b)
     count = dim.product(stacks)
     if dim.same(dim.product(b.shape[:-2]), 1):
         a, panels = a.reshape([1, count * m, k]), panels.reshape([1, *panels.shape[-3:]])
@@ -119,18 +133,20 @@ def product(target: Target, a: Tensor, b: Tensor) -> Tensor:
 def gemm(target: Target, a: Tensor, panels: Tensor, n: Dim, is_packed: bool) -> Tensor:
     """[stack, m, k] times [stack, panel, k, 32], of whose columns `n` count."""
     stacks, m, k = a.shape
-    tile = target.choose("gemm", [stacks, m, k, n], tiles(target, stacks, m, n))
+    tile = target.choose("gemm", [stacks, m, k, n], tiles(target, stacks, m, k, n))
     down, across = dim.ceil_div(m, tile.height), dim.ceil_div(n, tile.width)
     return launch(
         tile.template,
         workgroups=stacks * down * across,
         lanes=tile.lanes,
         reread=["a"] if is_packed else ["a", "b"],
+        unbaked=["m", "k_quads", "n_quads", "tiles_down", "tiles_across"],
         work=a.size * n,
         a=a,
         b=panels,
         y=Out([stacks, m, n], a.dtype),
         element=dtypes.on_device(a.dtype),
+        halved=dtypes.is_float(a.dtype) and target.computes_in_halves,
         tile=tile,
         panel=PANEL,
         m=m,
@@ -141,15 +157,17 @@ def gemm(target: Target, a: Tensor, panels: Tensor, n: Dim, is_packed: bool) -> 
     )
 
 
-def tiles(target: Target, stacks: Dim, m: Dim, n: Dim) -> list[Tile]:
+def tiles(target: Target, stacks: Dim, m: Dim, k: Dim, n: Dim) -> list[Tile]:
     """Every variant that the device can run, the default first."""
     rows = m if isinstance(m, int) else max(dim.hint(m), TYPICAL_ROWS)
     subgroups = "subgroup" in target.features
-    registers = [RegisterTile(count) for count in (1, 4, 16)]
+    registers = [RegisterTile(1, prefetch=True), *map(RegisterTile, (1, 4, 16))]
     registers += [RegisterTile(count, broadcast=True) for count in (8, 16, 32) if subgroups]
     best: Tile
     if target.family == "cpu":
-        best = RegisterTile(1 if rows == 1 else 4 if rows <= 4 else 16, subgroups and rows > 4)
+        roomy = -rows % 32 <= rows / 6 and rows * dim.hint(stacks * k * n) >= TALL_TILE_WORK
+        height = 1 if rows == 1 else 4 if rows <= 4 else 32 if roomy and subgroups else 16
+        best = RegisterTile(height, broadcast=subgroups and rows > 4, prefetch=rows == 1)
     elif rows <= 4:
         best = RowTile(128)
     else:
@@ -158,6 +176,14 @@ def tiles(target: Target, stacks: Dim, m: Dim, n: Dim) -> list[Tile]:
         fitting = (t for t in filling if t.height <= rows and t.width <= max(dim.hint(n), PANEL))
         best = next(fitting, SHARED_TILES[2 if rows > 16 else -1])
     return list(dict.fromkeys([best, *SHARED_TILES, RowTile(128), RowTile(64), *registers]))
+
+
+def _panels(target: Target, b: Tensor) -> Tensor:
+    if not b.constant:
+        return _in_panels(b)
+    if target.precision == "float16" and b.dtype == dtypes.FLOAT32 and views.is_arrangement(b):
+        return views.Halved(_in_panels(b)).stored().cast(b.dtype)
+    return packed(b, _in_panels)
 
 
 def _in_panels(b: Tensor) -> Tensor:

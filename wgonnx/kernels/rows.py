@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from wgonnx.errors import require
@@ -15,6 +16,14 @@ MAX_WIDTH = 1 << 17
 """One workgroup would take too long over a wider row, so that is left to staged reductions."""
 MAX_TRIPS = 4096
 """Elements of a row that one lane takes."""
+
+
+@dataclass(frozen=True)
+class Team:
+    """The lanes that share a row, and whether they pool their sums with subgroup operations."""
+
+    lanes: int
+    subgroups: bool = False
 
 
 def softmax(x: Tensor, axes: Iterable[int], *, logarithm: bool = False) -> Tensor:
@@ -67,10 +76,10 @@ def _on_rows(
     matrix = moved.reshape([rows, width])
     by_fours = dim.multiple_of(width, 4)
     team = target.choose("rows", matrix.shape, _teams(target, matrix))
-    lanes = max(team, 8 if target.family == "cpu" else LANES)
+    lanes = max(team.lanes, 8 if target.family == "cpu" else LANES)
     y = launch(
         template,
-        workgroups=dim.ceil_div(rows, lanes // team),
+        workgroups=dim.ceil_div(rows, lanes // team.lanes),
         lanes=lanes,
         work=3 * x.size,
         x=matrix,
@@ -85,7 +94,7 @@ def _on_rows(
     return y.reshape(moved.shape).permute(order.index(axis) for axis in range(x.rank))
 
 
-def _teams(target: Target, x: Tensor) -> list[int]:
+def _teams(target: Target, x: Tensor) -> list[Team]:
     """How many lanes might share each row; the likely best number comes first."""
     rows, width = x.shape
     many_rows = not isinstance(rows, int) or rows >= (8 if target.family == "cpu" else 4096)
@@ -95,5 +104,11 @@ def _teams(target: Target, x: Tensor) -> list[int]:
         best = 1
     else:
         best = 8 if dim.hint(width) <= 128 else LANES if dim.hint(width) <= 4096 else 256
-    teams = dict.fromkeys([best, LANES, 256, 8, 1])
-    return [team for team in teams if team == LANES or width <= team * MAX_TRIPS]
+    counts = dict.fromkeys([best, LANES, 256, 8, 1])
+    return [
+        Team(count, subgroups)
+        for count in counts
+        for subgroups in (True, False)
+        if count == LANES or width <= count * MAX_TRIPS
+        if not subgroups or (count >= LANES and "subgroup" in target.features)
+    ]

@@ -77,8 +77,8 @@ def _part(x: Tensor, box: Box) -> NDArray[Any]:
         match x:
             case Constant():
                 return _stored_part(x.weight, box)
-            case views.Stored():
-                return _part(x.source, box)
+            case views.Stored() | views.Halved():
+                return x.arrange(_part(x.source, box))
             case views.Words():
                 *outer, words = box
                 return x.arrange(_part(x.source, [*outer, range(4 * words.start, 4 * words.stop)]))

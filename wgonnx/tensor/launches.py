@@ -48,6 +48,7 @@ class Kernel:
     started: tuple[str, ...] = ()
     """The outputs whose first contents follow the inputs among the launch's sources."""
     reread: tuple[str, ...] = ()
+    unbaked: tuple[str, ...] = ()
     steps: Dim = 1
     work: Dim = 0
 
@@ -90,6 +91,7 @@ def launch_all(
     items: Dim | None = None,
     lanes: int = LANES,
     reread: Sequence[str] = (),
+    unbaked: Sequence[str] = (),
     steps: Dim = 1,
     work: Dim = 0,
     **arguments: Any,
@@ -103,6 +105,8 @@ def launch_all(
     workgroups: call `kernel(group, lane)` for this many workgroups of `lanes` invocations.
     items: or call `kernel(item)` once for each number below this.
     reread: inputs whose elements are loaded many times, so that they are computed beforehand.
+    unbaked: sizes to pass as uniforms even when fixed, as the strides of its tensors then are too.
+        Layers of different sizes then share one pipeline, which is slow to compile.
     steps: run it this many times in turn; `step_number()` counts them.
     work: about how many multiply-adds a step takes, where that is far more than its outputs.
     """
@@ -126,6 +130,7 @@ def launch_all(
         parameters=tuple(parameters.items()),
         started=tuple(starts),
         reread=tuple(reread),
+        unbaked=tuple(unbaked),
         steps=steps,
         work=work,
     )
@@ -146,11 +151,17 @@ class Target:
     family: str = "gpu"
     """'gpu', or 'cpu' for a software adapter."""
     features: frozenset[str] = frozenset()
+    precision: str = "float32"
+    """With 'float16', matrix products may round their weights and their partial sums."""
     max_bindings: int = 8
     max_binding_bytes: int = 128 << 20
     chooser: Callable[[str, tuple[int, ...], Sequence[Any]], Any] | None = field(
         default=None, compare=False
     )
+
+    @property
+    def computes_in_halves(self) -> bool:
+        return self.precision == "float16" and "shader-f16" in self.features
 
     def choose(self, kernel: str, sizes: Sequence[Dim], variants: Sequence[Any]) -> Any:
         """One of several variants that all give the right result. The first is the default."""

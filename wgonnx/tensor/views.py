@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from wgonnx.errors import require, require_fit
-from wgonnx.tensor import dim, leaves
+from wgonnx.tensor import dim, dtypes, leaves
 from wgonnx.tensor.core import Tensor, postorder
 from wgonnx.tensor.dim import Dim, Shape, same, show
 from wgonnx.tensor.division import ravel, unravel
@@ -155,6 +155,16 @@ class Words(View):
 
     def arrange(self, *arrays: NDArray[Any]) -> NDArray[Any]:
         return np.ascontiguousarray(arrays[0]).view(np.uint32)
+
+
+class Halved(View):
+    """Float32 weights, rounded to float16 as they are uploaded. It must be `stored`."""
+
+    def __init__(self, source: Tensor) -> None:
+        super().__init__(source.shape, np.dtype(np.float16), [source])
+
+    def arrange(self, *arrays: NDArray[Any]) -> NDArray[Any]:
+        return arrays[0].clip(*dtypes.limits(self.dtype)).astype(self.dtype)
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from wgonnx.tensor import Dim, dtypes
@@ -45,9 +45,14 @@ class Binding:
         by_fours = "get4" in self.verbs or "set4" in self.verbs
         return by_fours and "set" not in self.verbs and not self.is_atomic
 
+    @property
+    def is_long(self) -> bool:
+        return self.is_wide and self.storage.long_cells
+
     def declarations(self) -> list[str]:
         access = "read_write" if self.writable else "read"
         cell = f"vec4<{self.element}>" if self.is_wide else self.element
+        cell = "vec2<u64>" if self.is_long else cell
         cell = f"atomic<{self.word}>" if self.is_atomic else cell
         parts = range(self.storage.parts)
         return [f"var<storage, {access}> {self.name}_{part}: array<{cell}>;" for part in parts]
@@ -58,21 +63,24 @@ class Binding:
             self.verbs.update({verb[:-1]: None for verb in ("get4", "set4") if verb in self.verbs})
         four = [("4u * i" + f" + {k}u" * (k > 0), "xyzw"[k]) for k in range(4)]
         quad = f"vec4<{element}>"
+        fetched = f"bitcast<{quad}>(split_longs({{}}))" if self.is_long else "{}"
+        kept = "join_longs(bitcast<vec4u>(value))" if self.is_long else "value"
         texts = []
         for verb in self.verbs:
             match verb:
                 case "get4" if self.is_wide:
-                    head, body = f") -> {quad}", self._on_cell("return {};")
+                    head, body = f") -> {quad}", self._on_cell(f"return {fetched};")
                 case "get4":
                     values = ", ".join(f"{name}_get({at})" for at, _ in four)
                     head, body = f") -> {quad}", f"return {quad}({values});"
                 case "set4" if self.is_wide:
-                    head, body = f", value: {quad})", self._on_cell("{} = value;")
+                    head, body = f", value: {quad})", self._on_cell(f"{{}} = {kept};")
                 case "set4":
                     head = f", value: {quad})"
                     body = " ".join(f"{name}_set({at}, value.{part});" for at, part in four)
                 case "get" if self.is_wide:
-                    head, body = f") -> {element}", self._on_cell("return {}[i & 3u];", "i >> 2u")
+                    head = f") -> {element}"
+                    body = self._on_cell(f"return {fetched}[i & 3u];", "i >> 2u")
                 case "get":
                     load = f"bitcast<{element}>(atomicLoad(&{{}}))" if self.is_atomic else "{}"
                     head, body = f") -> {element}", self._on_cell(f"return {load};")
@@ -103,9 +111,13 @@ class Binding:
 
 
 class Bindings:
-    def __init__(self, sizes: Iterable[Expr]) -> None:
-        self.sizes: dict[Expr | str, int] = {size: number for number, size in enumerate(sizes)}
+    """With `unbaked`, fixed strides and bounds become uniforms as symbolic ones do."""
+
+    def __init__(self, sizes: Iterable[Dim], *, unbaked: bool) -> None:
+        self.sizes: list[Dim | str] = list(sizes)
         """The uniforms: sizes, and for each fault message the number that stands for it."""
+        self._unbaked = unbaked
+        self._numbers: dict[Hashable, int] = {}
         self.buffers: dict[Storage, Binding] = {}
 
     @property
@@ -117,11 +129,20 @@ class Bindings:
             self.buffers[storage] = Binding(f"buffer{len(self.buffers)}", storage, writable)
         return self.buffers[storage]
 
-    def word(self, value: Dim | str) -> str:
-        """A size modulo 2**32, as a literal if it is fixed."""
-        if isinstance(value, Expr | str):
-            return f"sizes.s{self.sizes.setdefault(value, len(self.sizes))}"
-        return f"{value % 2**32}u"
+    def word(self, value: Dim | str, role: Hashable = None) -> str:
+        """A size modulo 2**32.
+
+        A fixed size that is given a `role` may be unbaked. Two roles never share a uniform, so
+        that the text does not change when their values happen to agree.
+        """
+        varies = isinstance(value, Expr | str)
+        if not varies and (role is None or not self._unbaked):
+            return f"{int(value) % 2**32}u"
+        key = value, None if varies else role
+        if key not in self._numbers:
+            self._numbers[key] = len(self.sizes)
+            self.sizes.append(value)
+        return f"sizes.s{self._numbers[key]}"
 
     def text(self) -> str:
         declarations = ["var<uniform> sizes: Sizes;"] * bool(self.sizes)
@@ -129,7 +150,7 @@ class Bindings:
         declarations += [f"var<storage, read_write> {FAULTS}: atomic<u32>;"] * self.has_faults
         lines = [f"@group(0) @binding({n}) {text}" for n, text in enumerate(declarations)]
         if self.sizes:
-            fields = ", ".join(f"s{number}: u32" for number in self.sizes.values())
+            fields = ", ".join(f"s{number}: u32" for number in range(len(self.sizes)))
             lines.insert(0, f"struct Sizes {{ {fields} }}")
         lines += [text for binding in self.buffers.values() for text in binding.functions()]
         return "\n".join(lines)

@@ -72,7 +72,7 @@ class Body:
             scale = -coefficient if negative else coefficient
             factors = [self._atom(atom) for atom in atoms]
             if not dim.same(scale, 1) or not factors:
-                factors.append(self._bindings.word(scale))
+                factors.append(self._bindings.word(scale, (self, *factors)))
             (taken if negative else added).append(" * ".join(factors))
         return self.let(" - ".join([" + ".join(added) or "0u", *taken]))
 
@@ -84,7 +84,7 @@ class Body:
             return "false"
         if dim.multiple_of(size, 4) and not dim.is_indexed(value % 4) and dim.is_indexed(value):
             value, size = value // 4, size // 4  # The same condition for four neighbours.
-        return f"{self.index(value)} < {self._bindings.word(size)}"
+        return f"{self.index(value)} < {self._bindings.word(size, (self, value))}"
 
     def values(self, tensor: Tensor, places: Places) -> list[str]:
         if (values := self._known.get((tensor, places))) is None:

@@ -57,14 +57,14 @@ class Shader:
     source: str
     buffers: tuple[tuple[Storage, bool], ...]
     """What it binds, and whether it writes there."""
-    sizes: tuple[Expr | str, ...]
+    sizes: tuple[Dim | str, ...]
     has_faults: bool
     has_steps: bool
 
 
 def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
     kernel, rendered = dispatch.kernel, dispatch.rendered
-    bindings = Bindings(rendered.sizes)
+    bindings = Bindings(rendered.sizes, unbaked=bool(kernel.unbaked))
     for output in dispatch.outputs.values():
         bindings.of(output.storage, writable=True)
     accessors = _Accessors(dispatch, storages, bindings)
@@ -73,6 +73,8 @@ def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
     has_steps = not dim.same(kernel.steps, 1) or "step_number()" in rendered.text
     sections = [bindings.text(), *[_STEPS] * has_steps, *functions, rendered.text, entry]
     source = "\n\n".join([f"const LANES = {kernel.lanes}u;", *sections])
+    if "<f16>" in source:
+        source = f"enable f16;\n\n{source}"
     return Shader(
         source=f"{source}\n\n{library.needed_by(source)}\n",
         buffers=tuple((b.storage, b.writable) for b in bindings.buffers.values()),
@@ -90,12 +92,12 @@ def _entry_point(kernel: Kernel, rendered: Rendered, bindings: Bindings) -> str:
     items = dict(kernel.parameters).get("items")
     count = kernel.workgroups
     if items is not None:
-        call = f"let item = group * LANES + lane;\n    if (item < {bindings.word(items)}) "
+        call = f"let item = group * LANES + lane;\n    if (item < {bindings.word(items, 'items')}) "
         call += f"{{ kernel({', '.join(['item', *extras])}); }}"
     else:
         call = f"kernel({', '.join(['group', 'lane', *extras])});"
-        if isinstance(count, Expr) or count > GRID_WIDTH:
-            call = f"if (group < {bindings.word(count)}) {{ {call} }}"
+        if isinstance(count, Expr) or count > GRID_WIDTH or kernel.unbaked:
+            call = f"if (group < {bindings.word(count, 'groups')}) {{ {call} }}"
     return f"""\
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32{builtins}) {{

@@ -18,7 +18,7 @@ import jinja2
 import numpy as np
 
 from wgonnx.tensor import dtypes
-from wgonnx.tensor.dim import Expr
+from wgonnx.tensor.dim import Dim, Expr
 from wgonnx.tensor.dtypes import DType
 from wgonnx.tensor.launches import Code, Kernel
 from wgonnx.wgsl.library import SHADERS, without_comments
@@ -30,7 +30,7 @@ _SIZES = "sizes used"
 @dataclass(frozen=True)
 class Rendered:
     text: str
-    sizes: tuple[Expr, ...]
+    sizes: tuple[Dim, ...]
     """The text calls these `sizes.s0`, `sizes.s1`..."""
     accessors: tuple[tuple[str, str], ...]
     """The generated functions that it calls, such as ('load4', 'x')."""
@@ -55,14 +55,24 @@ class _Choice:
         raise TypeError("a template may print a string only if it is marked as Code")
 
 
+@dataclass(frozen=True)
+class _Uniform:
+    """A size that prints as a uniform of its own, whatever its value."""
+
+    name: str
+    value: Dim
+
+
 def render(kernel: Kernel) -> Rendered:
-    sizes: dict[Expr, int] = {}
+    sizes: dict[Expr | _Uniform, int] = {}
     variables = {name: _shielded(value) for name, value in kernel.parameters}
+    variables.update({name: _Uniform(name, variables[name]) for name in kernel.unbaked})
     template = _environment().get_template(kernel.template)
     text = without_comments(template.render({**variables, "lanes": kernel.lanes, _SIZES: sizes}))
     names = {*kernel.inputs, *(name for name, _, _ in kernel.outputs)}
     accessors = {(verb, name): None for verb, name in _ACCESSOR.findall(text) if name in names}
-    return Rendered(text.strip(), tuple(sizes), tuple(accessors))
+    values = tuple(size.value if isinstance(size, _Uniform) else size for size in sizes)
+    return Rendered(text.strip(), values, tuple(accessors))
 
 
 def literal(value: Any, dtype: DType) -> str:
@@ -95,7 +105,7 @@ def _as_wgsl(context: jinja2.runtime.Context, value: Any) -> Any:
         return f"{int(value) % 2**32}u"
     if isinstance(value, float | np.floating):
         return f"({literal(value, dtypes.FLOAT32)})"
-    if isinstance(value, Expr):
+    if isinstance(value, Expr | _Uniform):
         sizes = context[_SIZES]
         return f"sizes.s{sizes.setdefault(value, len(sizes))}"
     return dtypes.wgsl(value) if isinstance(value, np.dtype) else value
