@@ -1,10 +1,12 @@
-// Writes x behind what each run of y holds already. The rest of y is left as it is.
+// Writes each x behind what the runs of its y hold already. The rest of y is left as it is.
 
 fn kernel(item: u32) {
     let place = item / {{ length }} * {{ pitch }} + {{ start }} + item % {{ length }};
+{% for n in range(count) %}
 {% if by_fours %}
-    store4_y(place, load4_x(item));
+    {{ "store4_y" ~ n }}(place, {{ "load4_x" ~ n }}(item));
 {% else %}
-    store_y(place, load_x(item));
+    {{ "store_y" ~ n }}(place, {{ "load_x" ~ n }}(item));
 {% endif %}
+{% endfor %}
 }

@@ -10,10 +10,11 @@ buffer. That the old part is there beforehand is up to `runtime.machine.Machine.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from wgonnx.tensor import Dim, Out, Tensor, concat, dim, dtypes, launch
+from wgonnx.tensor import Dim, Out, Tensor, concat, dim, dtypes, launch_all
 from wgonnx.tensor.core import ORIGIN, Rewriter, postorder
 from wgonnx.tensor.joins import Concat
 from wgonnx.tensor.leaves import Input
@@ -23,6 +24,8 @@ MAX_SPARE_POSITIONS = 256
 MAX_SPARE_BYTES = 4 << 20
 MAX_RUNS = 4096
 """Moving takes a copy command for each run."""
+PER_DISPATCH = 2
+"""A layer's keys and values go together."""
 
 
 class Append(NamedTuple):
@@ -45,17 +48,17 @@ def in_place(
     rewrite = Rewriter(lambda x: x)
     buffers: dict[Tensor, Tensor] = {}
     appends = []
-    for x in postorder(outputs):
-        if x in growing:
-            assert isinstance(x, Concat)
+    for group in _groups(outputs, growing):
+        token = ORIGIN.set(tuple(name for x in group for name in x.origin))
+        news = [concat(rewrite(x.sources[1:]), x.along) for x in group]
+        for x, buffer in zip(group, _appended(group[0], news), strict=True):
             old, axis = x.sources[0], x.along
             assert isinstance(old, Input)
-            token = ORIGIN.set(x.origin)
-            buffers[x] = _appended(x, concat(rewrite(x.sources[1:]), axis))
-            rewrite.substitute(x, buffers[x].slice(axis, 0, x.shape[axis]))
-            ORIGIN.reset(token)
-            sizes = _bytes(x, axis), _bytes(buffers[x], axis)
+            buffers[x] = buffer
+            rewrite.substitute(x, buffer.slice(axis, 0, x.shape[axis]))
+            sizes = _bytes(x, axis), _bytes(buffer, axis)
             appends.append(Append(outputs.index(x), old.number, _runs(x), *sizes))
+        ORIGIN.reset(token)
     rewritten = zip(outputs, rewrite(outputs), strict=True)
     return [buffers.get(old, new) for old, new in rewritten], appends
 
@@ -66,6 +69,21 @@ def _can_grow(x: Tensor, on_host: Collection[int]) -> bool:
     old = x.sources[0]
     fed = isinstance(old, Input) and old.number not in on_host
     return fed and _granule(x) > 1 and _runs(x) <= MAX_RUNS
+
+
+def _groups(outputs: Sequence[Tensor], growing: Collection[Tensor]) -> list[list[Concat]]:
+    """Those that are alike and do not depend on each other, each group after all that it needs."""
+    depths: dict[Tensor, int] = {}
+    alike: dict[tuple[Any, ...], list[Concat]] = defaultdict(list)
+    for x in postorder(outputs):
+        depths[x] = max((depths[source] for source in x.sources), default=0) + (x in growing)
+        if isinstance(x, Concat) and x in growing:
+            alike[depths[x], x.shape, x.dtype, x.along, x.sources[0].shape].append(x)
+    return [
+        alike[key][start : start + PER_DISPATCH]
+        for key in sorted(alike, key=lambda key: key[0])
+        for start in range(0, len(alike[key]), PER_DISPATCH)
+    ]
 
 
 def _runs(x: Concat) -> Dim:
@@ -83,7 +101,8 @@ def _granule(x: Concat) -> int:
     return min(1 << positions.bit_length() >> 1, MAX_SPARE_POSITIONS)
 
 
-def _appended(x: Concat, new: Tensor) -> Tensor:
+def _appended(x: Concat, news: Sequence[Tensor]) -> list[Tensor]:
+    """A buffer for each new part of a concatenation like `x`."""
     axis, granule = x.along, _granule(x)
     shape = list(x.shape)
     shape[axis] = dim.ceil_div(shape[axis], granule) * granule
@@ -91,13 +110,18 @@ def _appended(x: Concat, new: Tensor) -> Tensor:
     by_fours = dim.multiple_of(position, 4) and dtypes.on_device(x.dtype).itemsize == 4
     if by_fours:
         position //= 4
-    return launch(
+    tensors: dict[str, Any] = {}
+    for number, new in enumerate(news):
+        tensors |= {f"x{number}": new.flatten(), f"y{number}": Out([dim.product(shape)], x.dtype)}
+    length = news[0].shape[axis] * position
+    buffers = launch_all(
         "append.wgsl",
-        items=_runs(x) * new.shape[axis] * position,
-        x=new.flatten(),
-        y=Out([dim.product(shape)], x.dtype),
+        items=_runs(x) * length,
+        count=len(news),
         by_fours=by_fours,
         start=x.sources[0].shape[axis] * position,
-        length=new.shape[axis] * position,
+        length=length,
         pitch=shape[axis] * position,
-    ).reshape(shape)
+        **tensors,
+    )
+    return [buffer.reshape(shape) for buffer in buffers]

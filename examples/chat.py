@@ -1,0 +1,97 @@
+"""Chat with SmolLM2-135M-Instruct. Its key/value cache stays on the GPU, and grows there.
+
+    pip install torch transformers onnxruntime onnx-ir
+    python tools/zoo.py smollm2-q4 --dir models        # once: downloads, exports and quantises it
+    pip install wgonnx "tokenizers>=1.0" huggingface_hub
+    python examples/chat.py models/smollm2-q4/model.onnx
+
+It takes any export with the input names that Optimum gives a decoder. An empty line ends it.
+"""
+
+import argparse
+import sys
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+import wgonnx
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SYSTEM = "You are a helpful assistant."
+START, END = "<|im_start|>", "<|im_end|>"
+
+
+class Decoder:
+    """A language model, with the cache of all that it has read so far."""
+
+    def __init__(self, model):
+        self.session = wgonnx.Session(model)
+        self.inputs = [info.name for info in self.session.inputs]
+        self.cache = {
+            info.name: np.zeros((1, info.shape[1], 0, info.shape[3]), info.dtype)
+            for info in self.session.inputs
+            if info.name.startswith("past_key_values")
+        }
+        self.present = {name.replace("past_key_values", "present"): name for name in self.cache}
+        self.seen = 0
+
+    def read(self, ids):
+        """Read more tokens, and return the likeliest next one."""
+        total = self.seen + len(ids)
+        feeds = {
+            "input_ids": [ids],
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(self.seen, total)[None],
+            **self.cache,
+        }
+        results = self.session.run({name: feeds[name] for name in self.inputs}, keep=self.present)
+        self.cache = {past: results[name] for name, past in self.present.items()}
+        self.seen = total
+        return int(results["logits"][0, -1].argmax())
+
+
+def answer(decoder, tokenizer, prompt, limit):
+    """Yield the reply as it comes. The decoder has then read all of it."""
+    token = decoder.read(tokenizer.encode(prompt).ids)
+    pending = []
+    for _ in range(limit):
+        if token == tokenizer.token_to_id(END):
+            break
+        pending.append(token)
+        text = tokenizer.decode(pending)
+        if not text.endswith("\N{REPLACEMENT CHARACTER}"):  # A character may span tokens.
+            yield text
+            pending = []
+        token = decoder.read([token])
+
+
+def questions():
+    while True:
+        print("> ", end="", flush=True)
+        if not (line := sys.stdin.readline().strip()):
+            return
+        yield line
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("--tokenizer", help="a tokenizer.json; by default, SmolLM2's is downloaded")
+    parser.add_argument("--max-tokens", type=int, default=256, help="for each reply")
+    args = parser.parse_args()
+
+    recipe = args.tokenizer or hf_hub_download(REPOSITORY, "tokenizer.json")
+    tokenizer = Tokenizer.from_file(recipe).compile()
+    decoder = Decoder(args.model)
+    opening = f"{START}system\n{SYSTEM}"
+    for question in questions():
+        prompt = f"{opening}{END}\n{START}user\n{question}{END}\n{START}assistant\n"
+        for text in answer(decoder, tokenizer, prompt, args.max_tokens):
+            print(text, end="", flush=True)
+        print()
+        opening = ""
+
+
+if __name__ == "__main__":
+    main()

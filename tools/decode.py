@@ -1,0 +1,149 @@
+"""Decode greedily with a language model, check the tokens, and measure tokens per second.
+
+    python tools/decode.py MODEL_DIR [--engines wgonnx ort-webgpu] [--tokens 32] [--prompt 64]
+
+A MODEL_DIR is a decoder written by zoo.py, whose second data set is the prompt. Every engine
+keeps its cache on the device: wgonnx with `keep`, and ONNX Runtime with IO bindings. Its tokens
+must be those of ONNX Runtime's CPU provider. The first pass compiles; the others are timed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import engines
+import wgonnx
+from case_folder import read_data_set
+from engines import Feeds
+from wgonnx.gpu.device import default_device
+
+PAST, PRESENT = "past_key_values", "present"
+REFERENCE = "ort-cpu"
+
+Step = Callable[[Feeds, Feeds], tuple[NDArray[Any], Feeds]]
+"""From the small inputs and the cache to the logits and the next cache."""
+
+
+def wgonnx_step(model: Path) -> Step:
+    session = wgonnx.Session(model)
+
+    def step(feeds: Feeds, cache: Feeds) -> tuple[NDArray[Any], Feeds]:
+        kept = {name.replace(PAST, PRESENT): name for name in cache}
+        results = session.run(feeds | cache, keep=kept)
+        return results["logits"], {past: results[present] for present, past in kept.items()}
+
+    return step
+
+
+def ort_step(model: Path, *, webgpu: bool) -> Step:
+    session = engines.ort_session(str(model), webgpu=webgpu, cpu_fallback=True)
+
+    def step(feeds: Feeds, cache: Feeds) -> tuple[NDArray[Any], Feeds]:
+        binding = session.io_binding()
+        for name, value in (feeds | cache).items():
+            on_host = isinstance(value, np.ndarray)
+            (binding.bind_cpu_input if on_host else binding.bind_ortvalue_input)(name, value)
+        binding.bind_output("logits")
+        for name in cache:
+            binding.bind_output(name.replace(PAST, PRESENT), "webgpu" if webgpu else "cpu")
+        session.run_with_iobinding(binding)
+        logits, *present = binding.get_outputs()
+        return logits.numpy(), dict(zip(cache, present, strict=True))
+
+    return step
+
+
+def decode(step: Step, prompt: Feeds, count: int) -> tuple[list[int], list[float]]:
+    """The next `count` tokens, and the seconds that each took."""
+    cache = {name: value for name, value in prompt.items() if name.startswith(PAST)}
+    ids, seen = prompt["input_ids"], 0
+    tokens, seconds = [], []
+    for _ in range(count):
+        start, total = time.perf_counter(), seen + ids.shape[1]
+        feeds = {
+            "input_ids": ids,
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(seen, total, dtype=np.int64)[None],
+        }
+        logits, cache = step(feeds, cache)
+        tokens.append(int(logits[0, -1].argmax()))
+        ids, seen = np.array([tokens[-1:]], np.int64), total
+        seconds.append(time.perf_counter() - start)
+    return tokens, seconds
+
+
+def counted(step: Step, log: list[Counter[str]]) -> Step:
+    def counting(feeds: Feeds, cache: Feeds) -> tuple[NDArray[Any], Feeds]:
+        before = default_device().counts.copy()
+        results = step(feeds, cache)
+        log.append(default_device().counts - before)
+        return results
+
+    return counting
+
+
+def describe(steps: list[Counter[str]]) -> str:
+    def making(name: str) -> int:
+        return sum(step[name] > 0 for step in steps)
+
+    def usual(name: str) -> int:
+        return statistics.median_high(step[name] for step in steps)
+
+    return (
+        f"Of {len(steps)} steps after the first token, {making('pipelines')} made pipelines and "
+        f"{making('bind groups')} made bind groups.\n"
+        f"A step took at most {max(step['dispatches'] for step in steps)} dispatches, and usually "
+        f"wrote {usual('bytes written'):,} bytes and read {usual('bytes read'):,}.\n"
+        f"The device holds {default_device().live_bytes / 1e6:.0f} MB."
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--engines", nargs="+", default=["wgonnx", "ort-webgpu"])
+    parser.add_argument("--tokens", type=int, default=32, help="how many to generate, from 2")
+    parser.add_argument("--prompt", type=int, default=64, help="how many of its tokens to use")
+    parser.add_argument("--rounds", type=int, default=3, help="timed passes")
+    args = parser.parse_args()
+
+    model = args.folder / "model.onnx"
+    prompt = read_data_set(args.folder / "test_data_set_1").feeds
+    prompt["input_ids"] = prompt["input_ids"][:, : args.prompt]
+    expected, _ = decode(ort_step(model, webgpu=False), prompt, args.tokens)
+    wrong = False
+    for engine in args.engines:
+        log: list[Counter[str]] = []
+        if engine == "wgonnx":
+            step = counted(wgonnx_step(model), log)
+        else:
+            step = ort_step(model, webgpu=engine != REFERENCE)
+        passes = [decode(step, prompt, args.tokens) for _ in range(1 + args.rounds)]
+        agrees = all(tokens == expected for tokens, _ in passes)
+        wrong |= not agrees
+        timed = [seconds for _, seconds in passes[1:] or passes]
+        reading = prompt["input_ids"].size / statistics.median(s[0] for s in timed)
+        writing = statistics.median((len(s) - 1) / sum(s[1:]) for s in timed)
+        verdict = "the same tokens as" if agrees else "OTHER TOKENS than"
+        print(
+            f"{engine}: prompt {reading:.1f} tokens/s, decoding {writing:.2f} tokens/s; "
+            f"{verdict} {REFERENCE}",
+            flush=True,
+        )
+        if log:
+            print(describe(log[1 : args.tokens]), flush=True)
+    return int(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
