@@ -74,7 +74,9 @@ def test_info(layer):
     assert facts["operators"] == {"MatMul": 2, "Relu": 1}
     assert facts["weights"]["bytes"] == 4 * 47 * 300
     assert (facts["opsets"]["ai.onnx"], facts["runnable"]) == (21, True)
-    assert re.search(r"55.1 KiB.*x +float32 \[batch, 40].*can run", printed("info", layer), re.S)
+    assert re.search(
+        r"55.1 KiB.*x +float32 \[batch, 40].*can run", printed("info", layer), re.DOTALL
+    )
 
 
 def test_info_and_graph_need_no_gpu_and_no_unicode(tmp_path):
@@ -130,7 +132,7 @@ def test_names_stay_text_in_graphviz(tmp_path):
 
 def edges(drawing):
     """As (the first line of the source's label, that of the target's, the edge's last line)."""
-    titles = dict(re.findall(r'^ *(n\d+) \[label="([^"\\]*)', drawing, re.M))
+    titles = dict(re.findall(r'^ *(n\d+) \[label="([^"\\]*)', drawing, re.MULTILINE))
     found = re.findall(r'(n\d+) -> (n\d+) \[label="(.*)"]', drawing)
     return {(titles[a], titles[b], label.split("\\n")[-1]) for a, b, label in found}
 
@@ -176,7 +178,7 @@ def test_bench(layer, tmp_path):
     assert len(json.loads(trace.read_text())["traceEvents"]) == 3
     np.save(tmp_path / "x.npy", random(2, 40))
     text = printed("bench", layer, "--input", tmp_path / "x.npy", "--runs", 1, "--profile")
-    assert re.search(r"\[2, 40] +given.*Cold:.*Warm:.*MatMul a, Relu b", text, re.S)
+    assert re.search(r"\[2, 40] +given.*Cold:.*Warm:.*MatMul a, Relu b", text, re.DOTALL)
 
 
 def test_bench_says_when_its_guesses_may_be_at_fault(tmp_path):

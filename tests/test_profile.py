@@ -34,7 +34,7 @@ def test_kernels_have_times_and_nodes(baseline):
 
 def test_a_loop_with_more_dispatches_than_queries(monkeypatch):
     monkeypatch.setattr(stopwatch, "PASSES_PER_READ", 4)
-    body = "b (int64 i, bool c, float[40] p) => (bool d, float[40] q) { d = Identity(c) q = Mul(p, p) }"
+    body = "b (int64 i, bool c, float[40] p) => (bool c, float[40] q) { q = Mul(p, p) }"
     model = parse(f"m (float[40] x, int64 n) => (y) {{ y = Loop(n, , x) <body = {body}> }}")
     profile = wgonnx.Session(model).profile({"x": random(40, low=0, high=1), "n": np.int64(11)})
     squares = [kernel for kernel in profile.kernels if ("Mul", "q") in kernel.nodes]

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_HARMLESS = "\xa0\u200c\u200d\u3000"
+"""Spaces and joiners that ordinary writing needs, though Python does not call them printable."""
 
 
 def plain(text: object) -> str:
     """One printable line: control characters are spelled out as in Python, such as '\\x1b'."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() or c in _HARMLESS else ascii(c)[1:-1] for c in str(text))
 
 
 def plain_lines(text: object) -> str:

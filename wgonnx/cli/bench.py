@@ -81,7 +81,7 @@ def _print(report: dict[str, Any]) -> None:
             "Adapter": report["adapter"],
             "Cold": f"{sum(cold.values()):.2f} s: {cold['device']:.2f} to open the device, "
             f"{cold['load']:.2f} to load, {cold['first_run']:.2f} for the first run",
-            "Warm": f"{warm['median']} ms: the median of {report['runs']} runs, "
+            "Warm": f"{warm['median']} ms: the median of {report['runs']}, "
             f"from {warm['min']} to {warm['max']}",
             "Dispatches": report["dispatches"],
         }

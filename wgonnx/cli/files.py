@@ -129,7 +129,7 @@ def save_results(path: Path, results: Mapping[str, Any]) -> None:
 
 
 def _arrays(results: Mapping[Any, Any], prefix: str = "") -> dict[str, NDArray[Any]]:
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for key, value in results.items():
         if isinstance(value, list | dict):
             items = value if isinstance(value, dict) else dict(enumerate(value))

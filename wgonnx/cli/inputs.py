@@ -124,9 +124,9 @@ class Feeds:
             return array
         known = self.sizes.known(info)
         shape = [1 if size is None else size for size in known]
-        if None in known and math.prod(shape):
+        if (others := math.prod(shape)) and None in known:
             last = max(axis for axis, size in enumerate(known) if size is None)
-            shape[last] = array.size // math.prod(shape)
+            shape[last] = array.size // others
         if math.prod(shape) != array.size:
             wanted = shape_text(self.sizes.applied(info).shape)
             raise InputError(f"{array.size} values do not fill {info.name!r}, of shape {wanted}")
