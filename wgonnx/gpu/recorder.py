@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.gpu.device import COPY_DST, MAP_READ, UNIFORM_ALIGNMENT, Buffer, Device
+from wgonnx.gpu.shortcuts import dispatch_recorder
 
 PIECE_BYTES = 32 << 20
 """Transfers go in pieces of this size, since each needs as much staging memory again."""
@@ -40,19 +41,17 @@ class Recorder:
         self._staging: Buffer | None = None
 
     def dispatch(self, commands: Iterable[Command]) -> None:
-        count = 0
+        count, record = 0, dispatch_recorder()
         for pipeline, bind_group, columns, rows, steps, work, _ in commands:
             for step in range(1 if steps is None else steps):
                 if self._work and self._work + work > WORK_PER_SUBMIT:
                     self.submit()
                 if self._pass is None:
-                    self._pass = self._open().begin_compute_pass()
-                self._pass.set_pipeline(pipeline)
-                self._pass.set_bind_group(0, bind_group)
+                    self._pass = self._begin_pass()
                 if steps is not None:
                     numbers = self.device.step_numbers(steps)
                     self._pass.set_bind_group(1, numbers, [step * UNIFORM_ALIGNMENT])
-                self._pass.dispatch_workgroups(columns, rows)
+                record(self._pass, pipeline, bind_group, columns, rows)
                 self._work += work
                 count += 1
         self.device.counts["dispatches"] += count
@@ -131,6 +130,9 @@ class Recorder:
         """Forget what was recorded and not submitted."""
         self._encoder = self._pass = None
         self._work = 0
+
+    def _begin_pass(self) -> Any:
+        return self._open().begin_compute_pass()
 
     def _open(self) -> Any:
         """The command encoder, with no pass open."""

@@ -6,6 +6,7 @@ Each shortcut checks that those parts are as expected, and otherwise leaves wgpu
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -35,3 +36,40 @@ def speed_up_type_lookup() -> None:
         return parser.parse_type(text)
 
     ffi._parser.parse_type = parse_type
+
+
+Record = Callable[[Any, Any, Any, int, int], None]
+
+
+@cache
+def dispatch_recorder() -> Record:
+    """`record(compute_pass, pipeline, bind_group, columns, rows)`, the inner loop of every run.
+
+    wgpu-py sets up error capture around each call, which costs more than the call. Errors in a
+    pass surface only when its encoder is finished, so these three calls can do without.
+    """
+    try:
+        from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+        set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+        set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
+        dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+        no_offsets = ffi.new("uint32_t []", 1)
+    except (ImportError, AttributeError):
+        return record_plainly
+
+    def record(compute_pass: Any, pipeline: Any, bind_group: Any, columns: int, rows: int) -> None:
+        handle = compute_pass._internal
+        set_pipeline(handle, pipeline._internal)
+        set_bind_group(handle, 0, bind_group._internal, 0, no_offsets)
+        dispatch(handle, columns, rows, 1)
+
+    return record
+
+
+def record_plainly(
+    compute_pass: Any, pipeline: Any, bind_group: Any, columns: int, rows: int
+) -> None:
+    compute_pass.set_pipeline(pipeline)
+    compute_pass.set_bind_group(0, bind_group)
+    compute_pass.dispatch_workgroups(columns, rows)
