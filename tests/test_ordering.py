@@ -15,6 +15,12 @@ def tied(*shape, dtype=np.float32):
     return values // 2 * 2**33 + values % 2 if dtype == np.int64 else values.astype(dtype)
 
 
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("options", [{}, {"axis": 0}, {"axis": -2}])
+def test_hardmax(options, opset):
+    check_node("Hardmax", [tied(3, 20, 2)], opset=opset, **options)
+
+
 @pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
 @pytest.mark.parametrize(
     ("x", "options"),
@@ -149,3 +155,16 @@ def test_refusals_name_the_fault(op, inputs, fault):
     model, feeds = one_node(op, inputs)
     with pytest.raises(wgonnx.WgonnxError, match=fault):
         wgonnx.Session(model).run(feeds)
+
+
+def test_a_mask_is_searched_once_however_often_it_is_used():
+    model = parse("""g (bool[n] mask) => (y) {
+        first = NonZero(mask)
+        second = NonZero(mask)
+        y = Add(first, second)
+    }""")
+    feeds = {"mask": random(9, dtype=bool)}
+    session = check(model, feeds)
+    with Counting() as made:
+        session.run(feeds)
+    assert made["readbacks"] == 2  # The count, then the result.

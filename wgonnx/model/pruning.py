@@ -19,7 +19,19 @@ def prune(graph: Graph, outputs: Sequence[str]) -> Graph:
     for name in outputs:
         if not isinstance(name, str) or name not in known:
             raise _unknown(name, known, graph)
-    return without_dead_nodes(replace(graph, outputs=tuple(known[name] for name in outputs)))
+    graph = replace(graph, outputs=tuple(known[name] for name in outputs))
+    return _without_repeated_searches(without_dead_nodes(graph))
+
+
+def _without_repeated_searches(graph: Graph) -> Graph:
+    """PyTorch exports a NonZero for each `x[mask]`, and each would wait for the GPU."""
+    found: dict[tuple[str, ...], tuple[str, ...]] = {}
+    nodes = []
+    for node in graph.nodes:
+        searches = (node.domain, node.op) == ("", "NonZero")
+        first = found.setdefault(node.inputs, node.outputs) if searches else node.outputs
+        nodes.append(node if first == node.outputs else replace(node, op="Identity", inputs=first))
+    return replace(graph, nodes=tuple(nodes))
 
 
 def without_dead_nodes(graph: Graph) -> Graph:
