@@ -59,3 +59,8 @@ def test_col2im(image, block, blocks, options):
     check_node(
         "Col2Im", [columns, np.array(image), np.array(block)], oracle=reference_oracle, **options
     )
+
+
+def test_col2im_sums_all_64_bits():
+    columns = random(1, 4, 4, dtype=np.int64, high=1 << 50)
+    check_node("Col2Im", [columns, np.array([3, 3]), np.array([2, 2])], oracle=reference_oracle)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wgonnx.kernels.reduce import MAX_TRIPS, reduce
-from wgonnx.tensor import Code, Function, Out, Tensor, dim, functions, launch
+from wgonnx.tensor import Code, Function, Out, Tensor, dim, dtypes, functions, launch
 
 
 def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
@@ -17,7 +17,7 @@ def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
     kept = [axis for axis in range(x.rank) if axis not in axes]
     shape = [x.shape[axis] for axis in kept]
     taps = dim.product(x.shape[axis] for axis in axes)
-    if dim.same(taps, 1) or taps > MAX_TRIPS:
+    if dim.same(taps, 1) or taps > MAX_TRIPS or dtypes.on_device(x.dtype).itemsize > 4:
         return reduce(x, function, axes)
     positions, channels = dim.product(shape[:-1]), shape[-1]
     quads = dim.ceil_div(channels, 4)
