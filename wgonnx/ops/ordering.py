@@ -20,7 +20,7 @@ from wgonnx.kernels.sort import (
 )
 from wgonnx.ops.indexing import moved
 from wgonnx.ops.registry import Size, op
-from wgonnx.tensor import Tensor, dim, dtypes, host, views, where
+from wgonnx.tensor import Tensor, arange, dim, dtypes, host, views, where
 from wgonnx.tensor.dtypes import INT32, INT64, STRING
 
 
@@ -50,6 +50,21 @@ def _arg_extreme(name: str, *, greatest: bool) -> None:
 
 _arg_extreme("ArgMax", greatest=True)
 _arg_extreme("ArgMin", greatest=False)
+
+
+@op(since=13)
+def Hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    rows = _as_rows(x, axis)
+    if x.size == 0:
+        return x
+    first = least(sort_keys(rows, descending=True), last=False).cast(INT32)
+    return _from_rows(first.unsqueeze(1).equal(arange(rows.shape[1])).cast(x.dtype), x, axis)
+
+
+@op(name="Hardmax")
+def flat_hardmax(x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = x.axis(axis)
+    return Hardmax(x.reshape([*x.shape[:axis], dim.product(x.shape[axis:])])).reshape(x.shape)
 
 
 @op
