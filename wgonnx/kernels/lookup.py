@@ -36,7 +36,7 @@ class Index:
         if self.dtype != STRING:
             ordered = sorted(self._positions)
             self._keys = constant(ordered, INT64)
-            self._order = constant([*map(self._positions.get, ordered), self.size], INT32)
+            self._order = constant([*(self._positions[key] for key in ordered), self.size], INT32)
 
     def find(self, x: Tensor) -> Tensor:
         """An int32 for each element of `x`. Strings are looked up on the host."""

@@ -14,7 +14,11 @@ from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dtypes, host
 
 _SCORES = dtypes.map_of(dtypes.FLOAT32)
-_CASTS = {"TO_FLOAT": dtypes.FLOAT32, "TO_INT64": dtypes.INT64, "TO_STRING": dtypes.STRING}
+_CASTS: dict[str, dtypes.DType] = {
+    "TO_FLOAT": dtypes.FLOAT32,
+    "TO_INT64": dtypes.INT64,
+    "TO_STRING": dtypes.STRING,
+}
 
 
 @op(domain=DOMAIN)
