@@ -1,12 +1,14 @@
 """Elementwise ops: their precision over the whole range of float32, and their integer forms."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import wgonnx
 from support import Counting, assert_same, check, check_node, one_node, parse, random
+from wgonnx.tensor import functions
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
@@ -238,7 +240,12 @@ def test_refusals(op, inputs, attributes, fault):
 
 
 @pytest.mark.parametrize("rounding", ["Floor", "Ceil", "Round", "Cast<to = 6>"])
-def test_a_quotient_that_is_whole_or_a_half_rounds_as_it_should(rounding):
+@pytest.mark.parametrize("error", [-2, 0, 2])
+def test_a_rounded_quotient_does_not_depend_on_the_drivers_division(rounding, error, monkeypatch):
+    """Software adapters divide exactly, so this makes them err as a GPU may."""
+    sloppy = f"bitcast<f32>(bitcast<i32>({{0}} / {{1}}) + {error} * i32({{0}} != 0.0))"
+    code = functions.divide_exactly.f32.replace("{0} / {1}", sloppy)
+    monkeypatch.setattr(functions, "divide_exactly", replace(functions.divide_exactly, f32=code))
     model = parse(f"f (float[n, m] a, float[m] b) => (y) {{ q = Div(a, b) y = {rounding}(q) }}")
-    b = np.arange(1, 200, dtype=np.float32)
-    check(model, {"a": np.arange(-50, 50, dtype=np.float32)[:, None] / 2 * b, "b": b}, atol=0)
+    b = np.concatenate([np.arange(1, 200, dtype=np.float32), random(200)])
+    check(model, {"a": np.arange(-300, 300, dtype=np.float32)[:, None] / 2 * b, "b": b}, atol=0)

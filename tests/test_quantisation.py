@@ -8,7 +8,7 @@ from onnx import TensorProto
 from onnxruntime import quantization
 
 import wgonnx
-from support import check, check_node, one_node, ort_oracle, parse, random
+from support import Counting, check, check_node, one_node, ort_oracle, parse, random
 from support import reference_oracle as reference
 from wgonnx.gpu.device import Device
 from wgonnx.ops.gguf import FORMATS
@@ -54,6 +54,19 @@ def test_ties_go_to_even_before_the_zero_point_is_added():
 )
 def test_dynamic_quantisation(x):
     check_node("DynamicQuantizeLinear", [x], outputs=3)
+
+
+def test_the_scale_and_zero_point_cost_no_dispatch_of_their_own():
+    model = parse(
+        """f (float[4, 64] x) => (y) {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            y = DequantizeLinear(q, scale, zero)
+        }"""
+    )
+    session = check(model, {"x": random(4, 64)})
+    with Counting() as made:
+        session.run({"x": random(4, 64)})
+    assert made["dispatches"] == 2
 
 
 @pytest.mark.parametrize("constants", [(), (1, 3)])

@@ -67,10 +67,16 @@ fn round_f16(x: f32) -> f32 {
     return select(rounded, copy_sign(infinity(), x), abs(x) >= 65520.0);
 }
 
-// A GPU's division may be off by 2.5 units in the last place, which rounding would turn into a
-// whole step. This gets the quotients right that matter there: whole numbers and halves.
-fn divide_exactly(a: f32, b: f32) -> f32 {
-    let quotient = a / b;
-    let half = round(quotient * 2.0) * 0.5;
-    return select(quotient, half, half * b == a && abs(quotient) < 0x1p+22f);
+// A GPU's division may be off by 2.5 units in the last place, which Floor or Round would turn
+// into a whole step. This corrects such a `guess` by what is left over, worked out in integers.
+fn corrected_quotient(a: f32, b: f32, guess: f32) -> f32 {
+    let bits = bitcast<vec3u>(vec3f(a, b, guess));
+    let exponent = (bits >> vec3u(23u)) & vec3u(0xffu);
+    let mantissa = (bits & vec3u(0x7fffffu)) | vec3u(0x800000u);
+    // Both terms wrap around, but their difference is small.
+    let dividend = mantissa.x << ((exponent.x + 150u - exponent.y - exponent.z) & 31u);
+    let rest = bitcast<i32>(dividend - mantissa.y * mantissa.z);
+    let last_place = bitcast<f32>(bits.z & 0xff800000u) * 0x1p-23f;
+    let ordinary = all(exponent != vec3u(0u)) && all(exponent != vec3u(0xffu));
+    return select(guess, guess + f32(rest) / f32(mantissa.y) * last_place, ordinary);
 }

@@ -109,6 +109,9 @@ def Mish(x: Tensor) -> Tensor:
 @op
 def Gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     require(approximate in ("none", "tanh"), f"approximate must be none or tanh: {approximate!r}")
+    if dtypes.is_float(x.dtype) and dtypes.bits(x.dtype) < 32:
+        # The constants would be rounded to the narrow type, to which the left tail is sensitive.
+        return Gelu(x.cast(dtypes.FLOAT32), approximate=approximate).cast(x.dtype)
     if approximate == "none":
         return x * (maths.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and keeps its precision in the left tail.

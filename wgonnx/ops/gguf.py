@@ -44,7 +44,8 @@ class Blocks:
         """A `run` of bytes gives the low bits of each, then their next bits, and so on."""
         shifts = constant(np.arange(0, 8, bits).reshape(-1, 1), INT32)
         runs = self.bytes(start, length).reshape([-1, length // run, 1, run])
-        return (maths.shift_right(runs, shifts) & (2**bits - 1)).reshape([-1, length * 8 // bits])
+        codes = maths.shift_right(runs, shifts) & ((1 << bits) - 1)
+        return codes.reshape([-1, length * 8 // bits])
 
     def trits(self, start: int, length: int, count: int) -> Tensor:
         """A byte is a fraction of 256, whose first `count` digits in base three are codes."""

@@ -62,7 +62,8 @@ def DynamicQuantizeLinear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     values = x.cast(FLOAT32).flatten()
     reach = functions.maximum(reduce(stack([-values, values], 0), functions.maximum, [1]), 0)
     below, above = reach.at(0, 0), reach.at(0, 1)
-    scale = where((below + above).equal(0), 1, (below + above) / 255)
+    span = below + above
+    scale = where(span.equal(0), 1, functions.divide_exactly(span, 255))
     zero_point = to_codes(below / scale, None, UINT8)
     return QuantizeLinear(x, scale, zero_point), scale, zero_point
 

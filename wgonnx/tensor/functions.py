@@ -111,8 +111,10 @@ where = Function.of_all(
 divide_by = Function("divide", "{1} / {0}", host=lambda divisor, x: x / divisor, free=1)
 """Takes the divisor first, as a float32 whatever the type of the other operand."""
 
-divide_exactly = Function("divide", "divide_exactly({0}, {1})", host=operator.truediv)
-"""For a quotient of floats that is about to be rounded."""
+divide_exactly = Function(
+    "divide", "corrected_quotient({0}, {1}, {0} / {1})", host=operator.truediv
+)
+"""Dearer than `divide`, so only for a quotient of floats that is about to be rounded."""
 
 sqrt = Function("sqrt", "sqrt({0})", host=np.sqrt)
 floor = Function("floor", "floor({0})", host=np.floor)
@@ -123,7 +125,7 @@ log = Function("log", "log_f32({0})", host=np.log)
 
 
 def for_rounding(x: Tensor) -> Tensor:
-    """`x`, but if it is a quotient of floats, one that is exact where it is whole or a half."""
+    """`x`, but if it is a quotient of floats, one that is right to the last bit on any GPU."""
     if isinstance(x, Map) and x.function is divide and dtypes.is_float(x.dtype):
         return divide_exactly(*x.sources)
     return x
