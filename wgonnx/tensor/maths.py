@@ -71,7 +71,8 @@ def _sizes_modulo(a: Dim, b: Dim) -> Dim:
 def _division_rest(name: str, **twins: Any) -> Function:
     signed = {kind: f"{name}_{kind}({{0}}, {{1}})" for kind in ("f32", "i32", "i64")}
     unsigned = {kind: f"remainder_{kind}({{0}}, {{1}})" for kind in ("u32", "u64")}
-    return Function(name, **(signed | unsigned | twins))
+    fields: dict[str, Any] = signed | unsigned | twins
+    return Function(name, **fields)
 
 
 modulo = _division_rest("modulo", host=np.mod, sizes=_sizes_modulo)
