@@ -17,7 +17,7 @@ CASES = [
     ("StringNormalizer", [WORDS[1]], {"stopwords": ["the"], "locale": "C"}),
     ("StringNormalizer", [WORDS[1:]], {"case_change_action": "UPPER", "locale": "C"}),
     ("RegexFullMatch", [WORDS], {"pattern": r"\w+( +\w)? ?"}),
-    ("Tokenizer", [WORDS[1]], TOKENIZER | {"tokenexp": "[a-z]+"}),
+    ("Tokenizer", [WORDS[1]], TOKENIZER | {"tokenexp": "[a-zA-Z]+"}),
     ("Tokenizer", [WORDS], TOKENIZER | {"separators": [" ", ","], "mark": 1}),
     ("Equal", [WORDS, WORDS[0]], {}),
     ("Where", [random(2, 3, dtype=bool), WORDS, WORDS[0]], {}),
