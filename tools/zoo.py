@@ -131,6 +131,13 @@ def build_smollm2_q4(path: Path) -> None:
     onnx.save(quantizer.model.model, path)
 
 
+def build_one_op(path: Path) -> None:
+    """So little work that a run's time is all overhead."""
+    header = '<ir_version: 10, opset_import: ["" : 18]>'
+    graph = "one_op (float[1024] x) => (float[1024] y) { y = Relu(x) }"
+    onnx.save(onnx.parser.parse_model(f"{header} {graph}"), path)
+
+
 # Models that are exported from PyTorch
 
 
@@ -374,6 +381,7 @@ def kokoro_feeds(_: ort.InferenceSession) -> list[Feeds]:
 
 
 ZOO = {
+    "one-op": Entry(build_one_op, lambda _: [{"x": np.linspace(-1, 1, 1024, dtype=np.float32)}]),
     "resnet50": Entry(partial(build_classifier, "microsoft/resnet-50"), image_feeds),
     "mobilenetv2": Entry(build_mobilenetv2, image_feeds),
     "minilm": Entry(partial(download, MINILM, "onnx/model.onnx"), minilm_feeds),

@@ -120,6 +120,16 @@ class Executable:
         )
         return [leases[storage] for storage in self.schedule.outputs]
 
+    def pool_use(self) -> tuple[int, int]:
+        """In the last run, the bytes that the shared buffers needed, and the most alive at once."""
+        alive = [0] * len(self.steps)
+        pooled = {storage for slot in self.slots for storage, _ in slot.parts}
+        for storage, (first, last) in memory.lifetimes(self.schedule).items():
+            for step in range(first, last + 1) if storage in pooled else ():
+                alive[step] += sum(self._needed(storage))
+        shared = sum(max(self._needed(s)[part] for s, part in slot.parts) for slot in self.slots)
+        return shared, max(alive, default=0)
+
     def _number(self, value: Dim) -> int:
         return self._dims.setdefault(value, len(self._dims))
 
