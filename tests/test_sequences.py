@@ -43,6 +43,7 @@ def test_a_position_out_of_range(position):
         (None, {}),
         (None, {"axis": -1, "keepdims": 0}),
         (np.array(2), {"axis": 1}),
+        (np.array(1), {"keepdims": 0}),
         (np.array([1, 0, 4]), {"axis": 1}),
     ],
 )

@@ -87,12 +87,14 @@ def SplitToSequence(
     x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Items:
     size = x.shape[x.axis(axis)]
-    if split is None:
-        return [x.slice(axis, n, 1) if keepdims else x.at(axis, n) for n in range(size)]
+    split = sizes(1) if split is None else split
     require(split.rank <= 1, "split must be a scalar or a vector")
     lengths = dims_of(split)
     if split.rank == 0:
         (step,) = lengths
+        # The standard ignores keepdims beside a split, but PyTorch's unbind spells out the 1.
+        if step == 1 and not keepdims:
+            return [x.at(axis, n) for n in range(size)]
         require(step > 0, f"split is {step}, but must be positive")
         lengths = [dim.minimum(step, size - n * step) for n in range(dim.ceil_div(size, step))]
     fits = all(length >= 0 for length in lengths) and sum(lengths) == size
