@@ -34,7 +34,7 @@ class _Lowering:
                 return self.rewrite([lowered])[0]
             case Result():
                 self._age.setdefault(x, len(self._age))
-            case Map():
+            case Map() if self.target.fuses:
                 return self._sunk(x)
             case Concat():
                 return _as_tree([p for p in x.sources if p.shape[x.along] != 0], x.along)

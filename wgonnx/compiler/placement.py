@@ -40,6 +40,8 @@ class Placement:
 
         self.order = postorder(roots)
         self._tied = _on_holes(self.order)
+        if not target.fuses:
+            self.demanded.update(x for x in self.order if _is_work(x) and x not in self._tied)
         self._avoid_repeated_work()
         self.order = [x for x in self.order if x in self._owner]
         self._end_epilogues()
@@ -174,6 +176,10 @@ def _masks(order: Sequence[Tensor], tied: set[Tensor]) -> set[Tensor]:
         if x in wanted:
             wanted.update(source for source in x.sources if source in spread)
     return wanted
+
+
+def _is_work(x: Tensor) -> bool:
+    return isinstance(x, Result | Map | Concat | Pick)
 
 
 def _is_virtual(x: Tensor) -> bool:

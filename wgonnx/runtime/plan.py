@@ -81,7 +81,8 @@ class Plan:
         on_host = {n for n, leaf in enumerate(signature.leaves) if isinstance(leaf, OnHost)}
         lasting = set() if pause else set(leaves_of([results[number] for number in kept]))
         numbers = [number for number, x in enumerate(self._computed) if x in lasting]
-        outputs, appends = in_place(recognise(self._computed), numbers, on_host)
+        outputs = recognise(self._computed) if machine.target.fuses else self._computed
+        outputs, appends = in_place(outputs, numbers, on_host)
         self._appends = [
             (append.output, append.argument, self._span([append.runs, append.filled, append.pitch]))
             for append in appends

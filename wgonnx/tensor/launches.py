@@ -155,6 +155,8 @@ class Target:
     """With 'float16', matrix products may round their weights and their partial sums."""
     max_bindings: int = 8
     max_binding_bytes: int = 128 << 20
+    fuses: bool = True
+    """Without, no pattern is matched and all that is computed is stored: a check on fusion."""
     chooser: Callable[[str, tuple[int, ...], Sequence[Any]], Any] | None = field(
         default=None, compare=False
     )
