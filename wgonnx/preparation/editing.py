@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, helper
 
 from wgonnx.model import Graph, Node
 from wgonnx.model.order import running_order
 from wgonnx.model.skeleton import text
+from wgonnx.preparation.findings import unused_name
 
 
 def subgraphs(node: NodeProto) -> dict[str, GraphProto]:
@@ -68,6 +69,18 @@ def rename(graph: GraphProto, names: Mapping[str, str], loaded: Graph | None = N
             for name in own_names(inner):
                 outer.pop(text(name), None)
             rename(inner, outer | dict(twin.renamed if twin else {}), twin)
+
+
+def give_own_outputs(main: GraphProto) -> None:
+    """Runtimes let a subgraph hand back a value from outside, but the standard does not."""
+    graphs = list(graphs_in(main))
+    taken = {name for graph in graphs for name in own_names(graph)}
+    for graph in graphs[1:]:
+        own = set(own_names(graph))
+        for info in graph.output:
+            if info.name not in own:
+                outer, info.name = info.name, unused_name(f"{info.name}_copy", taken)
+                graph.node.append(helper.make_node("Identity", [outer], [info.name]))
 
 
 def tidy(graph: GraphProto) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from wgonnx.preparation.symbols import Symbols, atoms, linear_terms, rebuilt, substituted
@@ -53,15 +54,21 @@ class Facts:
         self._forget_results()
 
     def given(self, *conditions: Condition) -> Facts:
-        facts = self._twin()
-        for condition in conditions:
-            facts._add(condition)
-        return facts
+        if conditions not in self._successors:
+            facts = self._twin()
+            facts._add_all(conditions)
+            self._successors[conditions] = facts
+        return self._successors[conditions]
 
-    def defining(self, cases: dict[Atom, tuple[Case, ...]]) -> Facts:
-        facts = self._twin()
-        facts.cases = self.cases | cases
-        return facts
+    def defining(self, cases: Mapping[Atom, tuple[Case, ...]]) -> Facts:
+        new = {atom: cases[atom] for atom in cases if atom not in self.cases}
+        if not new:
+            return self
+        key = tuple(new)
+        if key not in self._successors:
+            self._successors[key] = self._twin()
+            self._successors[key].cases = self.cases | new
+        return self._successors[key]
 
     def simplify(self, value: Dim) -> Dim:
         if not isinstance(value, Expr):
@@ -108,6 +115,9 @@ class Facts:
     def _forget_results(self) -> None:
         self._simple: dict[Expr, Dim] = {}
         self._tightened: dict[Expr, Dim] = {}
+        self._proofs: dict[tuple[Expr, int], bool] = {}
+        self._successors: dict[Hashable, Facts] = {}
+        """Paths begin alike, and so share these and all that they have worked out."""
 
     def _simple_atom(self, atom: Atom) -> Dim:
         if atom in self._equal:
@@ -149,6 +159,11 @@ class Facts:
         """Whether `value >= 0` can be proved."""
         if not isinstance(value, Expr):
             return value >= 0
+        if (value, depth) not in self._proofs:
+            self._proofs[value, depth] = self._prove(value, depth)
+        return self._proofs[value, depth]
+
+    def _prove(self, value: Expr, depth: int) -> bool:
         floors = [0, *(known for known, relation, _ in self._relations if relation == ">=")]
         if any(dim.always_natural(self._tight(value - floor)) for floor in floors):
             return True
@@ -236,9 +251,9 @@ class Facts:
         """With more known, a relation may have become a range, or a contradiction."""
         relations, self._relations = self._relations, ()
         self._forget_results()
-        self._add_all(list(relations))
+        self._add_all(relations)
 
-    def _add_all(self, conditions: list[Condition]) -> None:
+    def _add_all(self, conditions: Iterable[Condition]) -> None:
         for condition in conditions:
             self._add(condition)
 

@@ -95,7 +95,7 @@ def fed_inputs(graph: Graph, ir_version: int) -> list[ValueInfo]:
         if info.shape is None or containers_of(info):
             return info
         shape = [
-            _unused(f"{info.name}_{axis}", taken) if size in _NO_NAMES else size
+            unused_name(f"{info.name}_{axis}", taken) if size in _NO_NAMES else size
             for axis, size in enumerate(info.shape)
         ]
         return replace(info, shape=tuple(shape))
@@ -122,7 +122,7 @@ def _declared(info: ValueInfo, symbols: Symbols) -> Known:
     return Opaque(shape, info.dtype)
 
 
-def _unused(name: str, taken: set[str]) -> str:
+def unused_name(name: str, taken: set[str]) -> str:
     name = re.sub(r"\W+", "_", name)
     name = name if name.isidentifier() else f"_{name}"
     while name in taken:
@@ -152,7 +152,7 @@ class _Names:
         for size in sorted(makers, key=lambda size: size.atom not in self._invented):
             if not self._invented.isdisjoint(atoms(self._in_names(size))):
                 counts[makers[size]] += 1
-                self._names[size] = _unused(f"{makers[size]}_{counts[makers[size]]}", taken)
+                self._names[size] = unused_name(f"{makers[size]}_{counts[makers[size]]}", taken)
 
     def adopt(self, outputs: Collection[ValueInfo], outlines: dict[str, Outline]) -> None:
         """Where the model has a name of its own for such a size, use that."""
@@ -161,7 +161,7 @@ class _Names:
             for size, name in zip(shape, info.shape or (), strict=False):
                 is_free = isinstance(name, str) and name not in (*_NO_NAMES, *self._taken)
                 if is_free and str(name).isidentifier() and size in self._names:
-                    self._names[size] = _unused(str(name), self._taken)
+                    self._names[size] = unused_name(str(name), self._taken)
 
     def describe(self, name: str, known: Outline) -> ValueInfo:
         if known.dtype is None:

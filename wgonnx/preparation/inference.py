@@ -21,7 +21,7 @@ from wgonnx.ops import registry
 from wgonnx.preparation import loops
 from wgonnx.preparation.facts import ContradictionError, Facts
 from wgonnx.preparation.paths import Path, Sample, TooOpenError, explore, is_refusal, tidied
-from wgonnx.preparation.stand_ins import SAMPLED_RANKS, blurred, from_stand_in, stand_in
+from wgonnx.preparation.stand_ins import blurred, from_stand_in, stand_in
 from wgonnx.preparation.symbols import Symbols
 from wgonnx.preparation.values import (
     OPTIONAL,
@@ -42,8 +42,9 @@ MAX_TEXT = 160
 """Characters of a size's expression. A longer one helps nobody, and gets a name instead."""
 MAX_FOLLOWED = 4
 """Unknown integers get symbols up to this many, so that a shape built from them keeps the rest."""
-MAX_SAMPLES, ENOUGH_SAMPLES = 300, 32
-CALLS_PER_NODE, SPARE_CALLS = 50, 10_000
+MAX_SAMPLES = 200
+ENOUGH_SAMPLES, ENOUGH_WITH_GUESSED_RANKS = 6, 40
+CALLS_PER_NODE, SPARE_CALLS = 100, 1000
 """Bounds the work on nested loops, each of which is traced a few times for each outer one."""
 
 _TAKE_OUTLINES = frozenset({"Identity", "Loop"})
@@ -166,7 +167,9 @@ class Inference(Tracer):
                     samples.append(_Call(self, path, node, inputs).results)
             except (WgonnxError, ContradictionError, TooOpenError):
                 continue
-            if len(samples) == ENOUGH_SAMPLES:
+            if len(samples) >= (
+                ENOUGH_WITH_GUESSED_RANKS if path.has_guessed_a_rank else ENOUGH_SAMPLES
+            ):
                 break
         if not samples:
             return self._unresolved(node, f"{node}: it needs the values of its inputs")
@@ -256,11 +259,7 @@ class _Call:
         elements = self._trace.shared.elements
         if x in elements:
             return elements[x]
-        count = x.size
-        if not isinstance(count, int):
-            # The length of a shape is a rank, which must not look settled by chance.
-            is_sample = isinstance(self._path, Sample)
-            count = self._path.dice.choice(SAMPLED_RANKS) if is_sample else int(count)  # type: ignore[attr-defined]
+        count = x.size if isinstance(x.size, int) else self._path.rank()
         if count > MAX_SIZES:
             raise WgonnxError(f"it needs the values of {count:,} integers")
         span = (0, 1) if x.dtype == dtypes.BOOL else (-math.inf, math.inf)

@@ -22,7 +22,8 @@ from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
 T = TypeVar("T")
 
 MAX_FORKS = 64
-"""Times that one piece of code may go both ways and survive them, or fail after a fork."""
+"""Calls of one piece of code that may meet a question which no call before them met."""
+MAX_SURVIVORS = 24
 MAX_QUESTIONS = 512
 """Open questions along one path: past this it is a loop that only a value would end."""
 MAX_ENUMERATED = 4
@@ -33,6 +34,8 @@ MAX_CASE_DEPTH = 3
 """Symbols with cases that may be defined in terms of one another."""
 SAMPLED_VALUES = (-1, 0, 0, 1, 1, 1, 2, 2, 3, 4)
 """Likely to be valid as axes, steps, counts and sizes."""
+SAMPLED_RANKS = (0, 1, 2, 3, 4, 5, 12)
+"""The last shows whether a result's rank only hides that of a smaller operand."""
 
 
 class TooOpenError(Exception):
@@ -100,6 +103,10 @@ class Path:
         self.assume(Condition(expr - value, "=="))
         return value
 
+    def rank(self) -> int:
+        """The rank of a tensor, or the length of a shape, where nothing says what it is."""
+        raise TooOpenError
+
     def hint(self, expr: Expr) -> int:
         low, high = self.facts.bounds(expr)
         return int(min(max(low, 1), high))
@@ -139,16 +146,22 @@ class Sample(Path):
     def __init__(self, facts: Facts, seed: int) -> None:
         super().__init__(facts, unfolds=False)
         self.dice = Random(seed)
-        self._seed = seed
+        self.has_guessed_a_rank = False
+        # Runs of equal sizes, as a Concat or a square kernel needs, rarely come up by chance.
+        self._level = seed // 4 % 8 if seed % 4 == 0 else None
+
+    def rank(self) -> int:
+        self.has_guessed_a_rank = True
+        return self.dice.choice(SAMPLED_RANKS)
 
     def choose(self, count: int) -> int:
         first = super().choose(count)
-        # Long runs of equal sizes, which a Concat may need, would never come up by chance.
-        return first if self._seed % 4 == 0 else self.dice.randrange(count)
+        return self.dice.randrange(count) if self._level is None else first
 
     def pin(self, expr: Expr) -> int:
         low, high = self.facts.bounds(expr)
-        value = int(min(max(self.dice.choice(SAMPLED_VALUES), low), high))
+        wish = self.dice.choice(SAMPLED_VALUES) if self._level is None else self._level
+        value = int(min(max(wish, low), high))
         self.assume(Condition(expr - value, "=="))
         return value
 
@@ -213,7 +226,7 @@ def explore(run: Callable[[Path], T], facts: Facts, *, unfolds: bool = True) -> 
                 raise
             failure = failure if isinstance(failure, WgonnxError) else error
         forks += bool(path.forks)
-        if forks > MAX_FORKS:
+        if forks > MAX_FORKS or len(outcome.survivors) > MAX_SURVIVORS:
             raise TooOpenError
         scripts += path.forks
     if not outcome.survivors:
@@ -229,7 +242,8 @@ def is_refusal(error: WgonnxError) -> bool:
 
 def tidied(value: Dim, facts: Facts) -> Dim:
     """A shorter form of nested minima and maxima, such as a slice's clamps leave."""
-    if sum(atom.kind in ("min", "max") for atom in atoms(value)) < 2:
+    extremes = sum(atom.kind in ("min", "max") for atom in atoms(value))
+    if extremes < 2 and not (extremes and len(dim.terms_of(value)) > 1):
         return value
     try:
         outcome = explore(lambda path: path.unfolded(value), facts)

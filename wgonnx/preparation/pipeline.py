@@ -91,6 +91,7 @@ def prepare_and_report(
     target = None if output is None else saving.checked_target(output, skeleton, source)
     nodes_before = _count_nodes(graph)
     editing.rename(graph, {}, model.graph)
+    editing.give_own_outputs(graph)
     set_inputs(graph, model, dims, shapes)
     findings = _settle(skeleton, fold_constants)
     report = _report(graph, findings, nodes_before)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from wgonnx.preparation.paths import Path, Sample, TooOpenError
+from wgonnx.preparation.paths import Path, TooOpenError
 from wgonnx.preparation.values import OPTIONAL, SEQUENCE, Known, Opaque, Outline, common, outline
 from wgonnx.tensor import Dim, Tensor
 from wgonnx.tensor.leaves import Sizes
 from wgonnx.tensor.sequences import HeldSequence
-
-SAMPLED_RANKS = (0, 1, 2, 3, 4, 5, 12)
-"""The last shows whether a result's rank only hides that of a smaller operand."""
 
 
 class OpenSequence(HeldSequence):
@@ -64,10 +61,6 @@ def blurred(value: Known) -> Known:
 
 def _tensor(known: Outline, path: Path) -> Tensor:
     assert known.dtype is not None
-    shape = known.shape
-    if shape is None:
-        if not isinstance(path, Sample):
-            raise TooOpenError
-        shape = (None,) * path.dice.choice(SAMPLED_RANKS)
+    shape = (None,) * path.rank() if known.shape is None else known.shape
     new = path.facts.symbols.new
     return Opaque([path.once(new) if size is None else size for size in shape], known.dtype)
