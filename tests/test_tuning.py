@@ -39,13 +39,17 @@ def tile_of(dispatch):
     return dict(dispatch.kernel.parameters)["tile"]
 
 
+def is_product(step):
+    return step.dispatch.name.startswith("gem")
+
+
 def tiles_used(feeds=FEEDS, **options):
     session = wgonnx.Session(model(), **options)
     wanted = ort_oracle(model()).run(None, feeds)
     for _ in range(2):
         assert_same(list(session.run(feeds).values()), wanted)
     (plan,) = session._program.plans
-    return [tile_of(step.dispatch) for step in plan.executable.steps]
+    return [tile_of(step.dispatch) for step in filter(is_product, plan.executable.steps)]
 
 
 @pytest.fixture(autouse=True)
@@ -61,12 +65,14 @@ def times(monkeypatch):
     monkeypatch.setattr(search, "TIMED_RUNS", 1)
 
     def offer(seconds):
+        def retimed(place, lap):
+            span = seconds[tile_of(lap.dispatch)]
+            span = span(lap) if callable(span) else np.broadcast_to(span, 2)[place]
+            return lap._replace(seconds=float(span))
+
         def timed(machine, run):
             clock, laps = real(machine, run)
-            spans = [seconds[tile_of(lap.dispatch)] for lap in laps]
-            spans = [span() if callable(span) else span for span in spans]
-            spans = [float(np.broadcast_to(span, 2)[place]) for place, span in enumerate(spans)]
-            return clock, [lap._replace(seconds=s) for lap, s in zip(laps, spans, strict=True)]
+            return clock, [retimed(*item) for item in enumerate(filter(is_product, laps))]
 
         monkeypatch.setattr(matmul, "tiles", lambda *_, **__: list(seconds))
         monkeypatch.setattr(search, "timed", timed)
@@ -93,9 +99,28 @@ def test_winners_serve_every_later_session(times, seconds, winners):
     assert made["dispatches"] == 4, "nothing is left to try"
 
 
+def test_problems_within_a_variant_are_tuned_too(times, monkeypatch):
+    gemm = matmul.gemm
+
+    def padded_or_not(target, a, *others, **options):
+        rows = a.shape[1]
+        if target.choose("padding", a.shape, [False, True]):
+            return gemm(target, a.pad_to(1, 8 * rows), *others, **options).slice(1, 0, rows)
+        return gemm(target, a, *others, **options)
+
+    def seconds(lap):
+        is_padded = "8" in str(dict(lap.dispatch.kernel.parameters)["m"])
+        table = {DEFAULT: 0.5, OTHER: 2, THIRD: 0.1} if is_padded else {DEFAULT: 1, OTHER: 0.7}
+        return table.get(tile_of(lap.dispatch), 1)
+
+    monkeypatch.setattr(matmul, "gemm", padded_or_not)
+    times(dict.fromkeys([DEFAULT, OTHER, THIRD], seconds))
+    assert tiles_used(tune=True) == [THIRD, THIRD]
+
+
 def test_a_lucky_time_does_not_win(times):
     luck = itertools.chain([0.1, 0.1], itertools.repeat(1))
-    times({DEFAULT: 1, OTHER: luck.__next__})
+    times({DEFAULT: 1, OTHER: lambda lap: next(luck)})
     assert tiles_used(tune=True) == [DEFAULT, DEFAULT]
 
 

@@ -111,8 +111,8 @@ class Feeds:
 
     def _from_lists(self, info: ValueInfo, value: Any) -> Any:
         """Typed numbers have no width, and a flat list of them no shape: both are the model's."""
-        if value is None:
-            return None
+        if value is None or isinstance(value, dict):
+            return value
         if "seq(" in info.type and isinstance(value, list):
             return [_array(info, item) for item in value]
         array = _array(info, value)
@@ -172,7 +172,11 @@ def _number(info: ValueInfo, word: str) -> float:
     try:
         return int(word) if re.fullmatch(r"[-+]?[0-9]+", word) else float(word)
     except ValueError:
-        raise InputError(f"{word!r}, given for {info.name!r}, is not a number") from None
+        raise _not_a_number(info, word) from None
+
+
+def _not_a_number(info: ValueInfo, item: object) -> InputError:
+    return InputError(f"{item!r}, given for {info.name!r}, is not a number")
 
 
 def _array(info: ValueInfo, value: Any) -> NDArray[Any]:
@@ -180,6 +184,10 @@ def _array(info: ValueInfo, value: Any) -> NDArray[Any]:
         array = np.array(value)
     except ValueError:
         raise InputError(f"the rows given for {info.name!r} differ in length") from None
+    if array.dtype.kind in "UO" and info.dtype != dtypes.STRING:
+        for item in np.array(value, object).flat:
+            if not isinstance(item, int | float):
+                raise _not_a_number(info, item)
     if info.dtype is not None and dtypes.is_float(info.dtype) and array.dtype.kind in "iuf":
         rounded = dtypes.convert(array, info.dtype)
         if (np.isfinite(rounded) == np.isfinite(array)).all():

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wgonnx.gpu.device import COPY_SRC, Device
+from wgonnx.gpu.device import Device
+from wgonnx.gpu.queue import COPY_SRC
 from wgonnx.gpu.recorder import Command, Recorder
 
 QUERY_RESOLVE = 512

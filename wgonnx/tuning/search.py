@@ -33,7 +33,7 @@ TIMED_RUNS, TIMED_SECONDS = 7, 0.5
 
 Run = Callable[[], Mapping[str, Any]]
 Picks = Mapping[Problem, str]
-"""The repr of the variant to use for some problems. The others get their default."""
+"""The repr of the variant to use for some problems. The others get the default, unless settled."""
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Contest:
 
 class Search:
     def __init__(self, program: Program, run: Run, choices: Choices) -> None:
-        self._program, self._run = program, run
+        self._program, self._run, self._choices = program, run, choices
         self.baseline = self._trial({})
         self.contests: dict[Problem, Contest] = {}
         for problem, seconds in self.baseline.seconds.items():
@@ -128,8 +128,11 @@ class Search:
         trial = self._trial(picks)
         agrees, promising = self._agrees(trial), []
         for problem, candidate in picks.items():
-            if (seconds := trial.seconds.get(problem)) is not None:
-                contest = self.contests[problem]
+            contest, seconds = self.contests[problem], trial.seconds.get(problem)
+            if seconds is None:
+                if any(other in trial.seconds for other in picks):
+                    contest.waiting.append(candidate)  # Another candidate did without its kernel.
+            else:
                 contest.drop_class_if_hopeless(candidate, seconds)
                 if agrees:
                     contest.seconds[candidate] = seconds
@@ -153,7 +156,10 @@ class Search:
             # What the primitive goes on to build carries this tag, beside its nodes' names.
             tags[tag := f"\0{problem}"] = problem
             ORIGIN.set((*ORIGIN.get(), tag))
-            return next((v for v in variants if repr(v) == picks.get(problem)), variants[0])
+            # A settled winner may bring up problems of its own, which the default never meets.
+            earlier = self._choices[problem]
+            wanted = picks.get(problem) if untried(variants, earlier) else earlier.best
+            return next((v for v in variants if repr(v) == wanted), variants[0])
 
         target = machine.target
         machine.target = replace(target, chooser=choose)
