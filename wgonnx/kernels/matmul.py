@@ -89,7 +89,7 @@ SHARED_TILES = (
     SharedTile(8, 8, rows=8, quads=2, depth=16),
     SharedTile(8, 8, rows=8, quads=1, depth=16),
     SharedTile(8, 8, rows=4, quads=1, depth=32),
-    SharedTile(16, 16, rows=4, quads=1, depth=32),
+    SharedTile(16, 16, rows=4, quads=1, depth=16),
     SharedTile(16, 16, rows=8, quads=2, depth=8),
     SharedTile(8, 8, rows=2, quads=1, depth=32),
 )
