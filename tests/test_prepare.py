@@ -73,8 +73,9 @@ SYMBOLIC = {
         [feeds(x=[n]) for n in range(5)],
     ),
     "a zero in a shape copies a size": (
-        "(float[a, b] x, float[n] like) => (y) { n = Shape(like) s = Concat<axis = 0>(n, rest) "
-        "y = Reshape(x, s) }",
+        """(float[a, b] x, float[n] like) => (y) {
+            n = Shape(like)  s = Concat<axis = 0>(n, rest)  y = Reshape(x, s)
+        }""",
         {"rest": ints(-1)},
         None,
         [feeds(x=(2, 6), like=[n]) for n in (0, 1, 3)],

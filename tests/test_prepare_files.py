@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 
@@ -145,3 +146,27 @@ def test_the_command_names_an_unknown_op(tmp_path, capsys):
 def test_it_needs_no_gpu_driver(tmp_path):
     script = "import sys, wgonnx; wgonnx.prepare(sys.argv[1]); assert 'wgpu' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, saved(dense(), tmp_path)], check=True)
+
+
+WONNX = """
+import sys, wonnx
+print(wonnx.Session.from_path(sys.argv[1]).run({"x": [-1.0, 2.0, -3.0, 4.0]})["y"])
+"""
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="wonnx is not installed here"
+)
+def test_wonnx_runs_a_model_only_once_it_is_prepared(tmp_path):
+    def wonnx(path):
+        # It fails by a panic, and brings a wgpu of its own.
+        return subprocess.run(
+            [sys.executable, "-c", WONNX, path], capture_output=True, text=True, check=False
+        )
+
+    model = parse("g (float[1, 4] x) => (float[1, 4] y) { t = Relu(x)  y = Add(t, x) }", opset=13)
+    del model.opset_import[1:]
+    source = saved(model, tmp_path)
+    assert "OutputNodeNotFound" in wonnx(source).stderr
+    wgonnx.prepare(source, output=source)
+    assert json.loads(wonnx(source).stdout) == [-1, 4, -3, 8]

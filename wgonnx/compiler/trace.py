@@ -92,8 +92,7 @@ class Tracer:
 
     def _define(self, node: Node, results: list[Value]) -> None:
         with self.blaming(node):
-            extra = any(node.outputs[len(results) :])
-            require(not extra, f"it lists {len(node.outputs)} outputs, but has {len(results)}")
+            require_outputs(node, len(results))
             for name, value in zip(node.outputs, results, strict=False):
                 if isinstance(value, Tensor):
                     _check_limits(value)
@@ -127,6 +126,10 @@ class Tracer:
         table = "".join(f"\n  {a:{widths[0]}}  {b:{widths[1]}}  {c}" for a, b, c in rows)
         kind = ModelError if isinstance(error, MisfitError) else type(error)
         return kind(f"{node}: {error}{table}")
+
+
+def require_outputs(node: Node, count: int) -> None:
+    require(not any(node.outputs[count:]), f"it lists {len(node.outputs)} outputs, but has {count}")
 
 
 def _check_limits(x: Tensor) -> None:

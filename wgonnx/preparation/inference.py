@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.compiler.trace import Tracer, Weights
+from wgonnx.compiler.trace import Tracer, Weights, require_outputs
 from wgonnx.errors import MisfitError, ModelError, UnsupportedError, WgonnxError
 from wgonnx.model import Graph, Node
 from wgonnx.ops import registry
@@ -252,6 +252,7 @@ class _Call:
             self.records = {k: v for k, v in inner.records.items() if k not in node.outputs}
         else:
             self.results = [from_stand_in(value) for value in results]
+        require_outputs(node, len(self.results))
 
     def integers(self, x: Tensor) -> list[Dim]:
         if isinstance(x, Constant):
