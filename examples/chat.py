@@ -1,10 +1,11 @@
 """Chat with SmolLM2-135M-Instruct. Its key/value cache stays on the GPU, and grows there.
 
-    pip install torch transformers onnxruntime onnx-ir
-    python tools/zoo.py smollm2-q4 --dir models        # once: downloads, exports and quantises it
+    pip install torch transformers onnxruntime
+    python tools/zoo.py smollm2 --dir models     # once: downloads and exports it
     pip install wgonnx "tokenizers>=1.0" huggingface_hub
-    python examples/chat.py models/smollm2-q4/model.onnx
+    python examples/chat.py models/smollm2/model.onnx
 
+The zoo's smollm2-q4 is a third of the size and faster, but its answers are much worse.
 It takes any export with the input names that Optimum gives a decoder. An empty line ends it.
 """
 

@@ -66,6 +66,7 @@ def test_too_many_parts_are_refused(retarget):
     [
         lambda w: w,
         lambda w: w.permute([2, 0, 1]),
+        lambda w: w.reshape([210, 33]).pad_to(1, 64).reshape([210, 2, 32]).swap(0, 1),
         lambda w: w.reshape([30, 231]).pad_to(1, 256).reshape([30, 8, 32]).swap(0, 1).stored(),
         lambda w: w.reshape([7, 1, 990]).swap(0, 2).reshape([33, 210]).swap(0, 1),
         lambda w: w.flip(0).slice(2, 1, 10, 2).unsqueeze(0).expand([3, 30, 11, 10]),
@@ -76,11 +77,16 @@ def test_too_many_parts_are_refused(retarget):
 )
 def test_pieces_add_up_to_the_whole(view, reads_runs, dtype):
     data = random(30, 11, 21, low=-7, high=7).astype(dtype)
-    runs = (lambda start, stop: data.reshape(-1)[start:stop]) if reads_runs else None
-    tensor = view(Constant(Weight(data.dtype, data.shape, lambda: data, None, runs)))
-    parts = list(weights.pieces(tensor))
+
+    def runs(starts, count):
+        return np.concatenate([data.reshape(-1)[start : start + count] for start in starts])
+
+    weight = Weight(data.dtype, data.shape, lambda: data, None, runs if reads_runs else None)
+    tensor = view(Constant(weight))
+    starts, parts = zip(*sorted(weights.pieces(tensor), key=lambda p: p[0]), strict=True)
     assert len(parts) > 1
-    assert all(part.size % weights.WHOLE_WORDS == 0 for part in parts[:-1])
+    assert all(start % weights.WHOLE_WORDS == 0 for start in starts)
+    assert list(starts[1:]) == np.cumsum([part.size for part in parts[:-1]]).tolist()
     assert_same(np.concatenate(parts), weights.arranged(tensor).reshape(-1), 0, 0)
 
 

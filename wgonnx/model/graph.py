@@ -26,13 +26,17 @@ class Weight:
     """Return the whole array, which the caller must not change. Large ones are not kept."""
     read_rows: Callable[[int, int], NDArray[Any]] | None = None
     """How to get part of the first axis without the rest, where that is possible."""
-    read_flat: Callable[[int, int], NDArray[Any]] | None = None
-    """The same for a range of the flattened array."""
+    read_runs: Callable[[range, int], NDArray[Any]] | None = None
+    """The same for so many elements from each of these places in the flattened array."""
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Weight:
         """Wrap an array that is already in memory, without copying it."""
         return cls(array.dtype, array.shape, lambda: array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the elements, since its reader may not have the model's files."""
+        return Weight.of, (self.read(),)
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         """The same as `read()[start:stop]`, but only those rows are fetched."""

@@ -50,15 +50,17 @@ class File:
         if (status.st_size, status.st_mtime_ns) != self._stamp:
             raise self._changed()
 
-    def read(self, offset: int, length: int) -> memoryview:
-        """Return exactly `length` bytes."""
-        data = rest = memoryview(bytearray(length))
+    def read(self, offsets: range, length: int) -> memoryview:
+        """Return exactly `length` bytes from each offset, back to back."""
+        data = memoryview(bytearray(len(offsets) * length))
         with self.open() as handle:
-            while rest:
-                count = _read_at(handle, rest[:MAX_READ], offset + length - len(rest))
-                if not count:
-                    raise self._changed()
-                rest = rest[count:]
+            for number, offset in enumerate(offsets):
+                rest = data[number * length : (number + 1) * length]
+                while rest:
+                    count = _read_at(handle, rest[:MAX_READ], offset + length - len(rest))
+                    if not count:
+                        raise self._changed()
+                    rest = rest[count:]
         return data.toreadonly()
 
     def release(self) -> None:
@@ -94,9 +96,14 @@ class Span:
     def read(self, start: int = 0, stop: int | None = None) -> bytes | memoryview:
         """Fetch it, or the part from `start` to `stop`."""
         stop = self.length if stop is None else stop
+        return self.read_runs(range(start, start + 1), stop - start)
+
+    def read_runs(self, starts: range, length: int) -> bytes | memoryview:
+        """Fetch `length` bytes from each start, back to back."""
+        offsets = range(self.offset + starts.start, self.offset + starts.stop, starts.step)
         if isinstance(self.store, File):
-            return self.store.read(self.offset + start, stop - start)
-        return self.store[self.offset + start : self.offset + stop]
+            return self.store.read(offsets, length)
+        return b"".join(self.store[offset : offset + length] for offset in offsets)
 
 
 @contextmanager

@@ -68,8 +68,14 @@ def raw_weight(tensor: TensorProto, payload: Span) -> Weight:
     def read_rows(start: int, stop: int) -> NDArray[Any]:
         return elements(start * row, stop * row).reshape(stop - start, *shape[1:])
 
+    def read_runs(starts: range, count: int) -> NDArray[Any]:
+        size = dtype.itemsize
+        offsets = range(starts.start * size, starts.stop * size, starts.step * size)
+        return np.frombuffer(payload.read_runs(offsets, count * size), dtype)
+
+    runs = read_runs if bits >= 8 and dtype != np.bool_ else None
     return Weight(
-        dtype, shape, lambda: elements(0, math.prod(shape)).reshape(shape), read_rows, elements
+        dtype, shape, lambda: elements(0, math.prod(shape)).reshape(shape), read_rows, runs
     )
 
 

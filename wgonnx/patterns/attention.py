@@ -47,7 +47,10 @@ def spelt_out_attention(y: Tensor) -> Tensor | None:
 
 
 def _keeps_matrices(x: Tensor) -> bool:
-    """Whether `x` only regroups the leading axes of its source."""
+    """Whether `x` only regroups the leading axes of its source, or renames its sizes."""
+    if isinstance(x, views.Strided) and x.shape == x.source.shape:
+        walks = enumerate(zip(x.shape, x.walks, strict=True))
+        return all(walk == (axis, 1) or size == 1 for axis, (size, walk) in walks)
     return (
         isinstance(x, views.Reshape) and x.source.rank > 1 and x.shape[-2:] == x.source.shape[-2:]
     )

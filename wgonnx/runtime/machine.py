@@ -39,6 +39,8 @@ MIN_SCRATCH_BYTES = 64 << 10
 MAX_VERDICTS = 1024
 """After so many runs in a chain that nobody has read from, we wait and look for faults."""
 POISON = 0x7FC00BAD
+FAULT = np.dtype([("raised", "u4"), ("number", "u4"), ("has_value", "u4"), ("value", "i8")])
+"""What a shader writes to the fault flag: see wgsl/bindings.py."""
 
 
 def target_of(device: Device) -> Target:
@@ -69,7 +71,7 @@ class Machine:
         self.recorder = Recorder(device)
         self.poison = os.environ.get("WGONNX_POISON") == "1"
         """Whether to fill buffers with NaN bits before use, to expose reads of stale memory."""
-        self.fault_flag = device.buffer(4)
+        self.fault_flag = device.buffer(FAULT.itemsize)
         self.may_fault = False
         """Whether a shader that can raise the flag has run since it was last seen to be down."""
         self._faults: dict[str, int] = {}
@@ -111,8 +113,9 @@ class Machine:
         if (lease := self._weights.get(key)) is None:
             if is_arrangement(storage.tensor):
                 lease = Lease(self._buffers(self.split(size)))
-                for piece in map(storage.encode, pieces(storage.tensor)):
-                    self.upload(lease.buffers, piece, done)
+                for start, elements in pieces(storage.tensor):
+                    piece = storage.encode(elements)
+                    self.upload(lease.buffers, piece, start * storage.bits // 8)
                     done += piece.nbytes
                     advance(piece.nbytes)
             else:
@@ -228,8 +231,8 @@ class Machine:
         if len(self._verdicts) >= MAX_VERDICTS:
             self.settle()
         if self.may_fault:
-            flag = self.device.buffer(4)
-            self.recorder.copy(self.fault_flag, 0, flag, 0, 4)
+            flag = self.device.buffer(FAULT.itemsize)
+            self.recorder.copy(self.fault_flag, 0, flag, 0, FAULT.itemsize)
             self.recorder.clear(self.fault_flag)
             self._verdicts.append(Verdict(flag, self._faults))
         self.recorder.submit()
@@ -238,13 +241,14 @@ class Machine:
 
     def _read(self, requests: list[tuple[Buffer, NDArray[Any]]]) -> None:
         verdicts = self._verdicts + [Verdict(self.fault_flag, self._faults)] * self.may_fault
-        flags = np.zeros((len(verdicts), 1), np.uint32)
+        flags = np.zeros((len(verdicts), 1), FAULT)
         pairs = zip([verdict.flag for verdict in verdicts], flags, strict=True)
         self.recorder.read(requests + [(buffer, flag) for buffer, flag in pairs if buffer])
-        for verdict, (number,) in zip(verdicts, flags, strict=True):
-            if number:
+        for verdict, (flag,) in zip(verdicts, flags.tolist(), strict=True):
+            raised, number, has_value, value = flag
+            if raised:
                 late = "\n  That was in an earlier run, which kept its outputs and did not wait."
-                message = list(verdict.faults)[number - 1]
+                message = list(verdict.faults)[number - 1] + f" (found {value})" * has_value
                 raise InputError(message + late * (verdict in self._verdicts))
             verdict.flag = None
         self._verdicts, self.may_fault = [], False

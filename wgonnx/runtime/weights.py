@@ -23,8 +23,10 @@ from wgonnx.tensor.leaves import Constant
 Box: TypeAlias = Sequence[range]
 
 PIECE_BYTES = 8 << 20
-MIN_READ_BYTES = 1024
+MIN_READ_BYTES = 256
 """Rather than ask the system for less than this, read whole rows and drop what is not wanted."""
+READS_PER_WRITE = 5
+"""A small write to the device costs about as much as so many small reads of a file."""
 WHOLE_WORDS = 16
 """So many elements fill whole words, even at two bits each."""
 
@@ -45,21 +47,56 @@ def arranged(tensor: Tensor) -> NDArray[Any]:
     return arrays[tensor]
 
 
-def pieces(tensor: Tensor) -> Iterator[NDArray[Any]]:
-    """The same elements in order, as vectors. All but the last fill whole words when packed."""
+def pieces(tensor: Tensor) -> Iterator[tuple[int, NDArray[Any]]]:
+    """The same elements as vectors, each with its place. Packed, each begins on a whole word."""
     tensor = views.under(tensor, views.Stored, views.Reshape)
-    limit = PIECE_BYTES // tensor.dtype.itemsize
+    shape, limit = _shape(tensor), PIECE_BYTES // tensor.dtype.itemsize
     if tensor.size <= limit:
-        yield arranged(tensor).reshape(-1)
+        yield 0, arranged(tensor).reshape(-1)
         return
-    rest = np.empty(0, tensor.dtype)
-    for box in _boxes(_shape(tensor), limit):
-        piece = _part(tensor, box).reshape(-1)
+    axis = _along_file(tensor)
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    aligned = inner % WHOLE_WORDS == 0 and outer * inner <= limit
+    if aligned and outer * READS_PER_WRITE < shape[axis]:
+        yield from _in_file_order(tensor, axis, limit // (outer * inner))
+    else:
+        yield from _in_own_order(tensor, limit)
+
+
+def _in_file_order(x: Tensor, axis: int, step: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Reads whole rows of the file, and scatters them."""
+    shape = _shape(x)
+    inner, box = math.prod(shape[axis + 1 :]), [*map(range, shape)]
+    for start in range(0, shape[axis], step):
+        box[axis] = range(start, min(start + step, shape[axis]))
+        for number, run in enumerate(_part(x, box).reshape(-1, len(box[axis]) * inner)):
+            yield (number * shape[axis] + start) * inner, np.ascontiguousarray(run)
+
+
+def _in_own_order(x: Tensor, limit: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Gathers from all over the file."""
+    done, rest = 0, np.empty(0, x.dtype)
+    for box in _boxes(_shape(x), limit):
+        piece = _part(x, box).reshape(-1)
         if rest.size:
             piece = np.concatenate([rest, piece])
         piece, rest = np.split(piece, [piece.size - piece.size % WHOLE_WORDS])
-        yield piece
-    yield rest
+        yield done, piece
+        done += piece.size
+    yield done, rest
+
+
+def _along_file(x: Tensor) -> int:
+    """The axis that goes from row to row of the stored weight. Only speed depends on it."""
+    if not x.sources:
+        return 0
+    axis = _along_file(x.sources[0])
+    if isinstance(x, views.Strided):
+        return next((n for n, (along, step) in enumerate(x.walks) if step and along == axis), 0)
+    if isinstance(x, views.Reshape):
+        runs = views.matching_runs(x.shape, x.source.shape)
+        axis = next(mine.start for mine, theirs in reversed(runs) if theirs.start <= axis)
+    return max(0, min(axis, x.rank - 1))
 
 
 def _boxes(shape: Sequence[int], limit: int) -> Iterator[Box]:
@@ -95,15 +132,13 @@ def _stored_part(weight: Weight, box: Box) -> NDArray[Any]:
     rows, inner = box[0], [*map(range, weight.shape[1:])]
     if list(box[1:]) == inner:
         return weight.rows(rows.start, rows.stop)
-    part = np.empty([*map(len, box)], weight.dtype)
     row, cell = math.prod(weight.shape[1:]), math.prod(weight.shape[2:])
-    first, count = box[1].start * cell, len(box[1]) * cell
-    if weight.read_flat and count * part.itemsize >= MIN_READ_BYTES:
-        for number, start in enumerate(range(rows.start * row + first, rows.stop * row, row)):
-            run = weight.read_flat(start, start + count).reshape(-1, *weight.shape[2:])
-            part[number] = _cropped(run, [range(len(run)), *box[2:]])
-        return part
-    step = max(1, PIECE_BYTES // (row * part.itemsize))
+    first, count, size = box[1].start * cell, len(box[1]) * cell, weight.dtype.itemsize
+    if weight.read_runs and list(box[2:]) == inner[1:] and count * size >= MIN_READ_BYTES:
+        starts = range(rows.start * row + first, rows.stop * row, row)
+        return weight.read_runs(starts, count).reshape([*map(len, box)])
+    part = np.empty([*map(len, box)], weight.dtype)
+    step = max(1, PIECE_BYTES // (row * size))
     for done in range(0, len(rows), step):
         some = rows[done : done + step]
         whole = weight.rows(some.start, some.stop)
