@@ -10,7 +10,7 @@ from importlib import metadata
 from typing import Any
 
 from wgonnx._version import __version__
-from wgonnx.cli.output import print_facts, print_json, print_table
+from wgonnx.cli.output import print_facts, print_json
 from wgonnx.errors import InputError
 from wgonnx.gpu.device import default_device
 from wgonnx.progress import progress
@@ -18,7 +18,7 @@ from wgonnx.selftest.families import FAMILIES
 from wgonnx.selftest.runner import Outcome, outcomes_of
 from wgonnx.text import plain_lines
 
-_HEADERS = ("Family", "Runs", "Failed", "Largest error", "Seconds")
+_ROW = "{:12}  {:>4}  {:>6}  {:>13}  {:>7}"
 _SETTINGS = (
     "WGONNX_BASELINE",
     "WGONNX_KERNELS",
@@ -35,14 +35,19 @@ def run(args: Namespace) -> int:
     facts = _facts()
     if not args.json:
         print_facts(facts)
-        print(end="", flush=True)  # If the driver ends the process, this much has been said.
-    families = _checked(args.families or list(FAMILIES))
+        print(_ROW.format("Family", "Runs", "Failed", "Largest error", "Seconds"), flush=True)
+    families = []
+    for name in args.families or FAMILIES:
+        families.append(_checked(name))
+        if not args.json:
+            # Row by row, so that a driver which hangs or ends the process shows where it did.
+            print(_row(families[-1]), flush=True)
     failures = [failure for family in families for failure in family["failures"]]
     if args.json:
         system = {name.lower(): value for name, value in facts.items()}
         print_json({**system, "families": families, "passed": not failures})
     else:
-        _print(families, failures)
+        _print_verdict(failures, sum(family["runs"] for family in families))
     return 1 if failures else 0
 
 
@@ -59,25 +64,18 @@ def _facts() -> dict[str, str]:
     }
 
 
-def _checked(names: list[str]) -> list[dict[str, Any]]:
-    families = []
-    cases = {name: list(FAMILIES[name]()) for name in names}
-    with progress("Checking kernels", sum(map(len, cases.values()))) as advance:
-        for name, members in cases.items():
-            start, outcomes = time.perf_counter(), list[Outcome]()
-            for case in members:
-                outcomes += outcomes_of(case)
-                advance(1)
-            families.append(_summary(name, outcomes, time.perf_counter() - start))
-    return families
-
-
-def _summary(name: str, outcomes: list[Outcome], seconds: float) -> dict[str, Any]:
+def _checked(name: str) -> dict[str, Any]:
+    start, cases = time.perf_counter(), list(FAMILIES[name]())
+    outcomes: list[Outcome] = []
+    with progress(name, len(cases)) as advance:
+        for case in cases:
+            outcomes += outcomes_of(case)
+            advance(1)
     return {
         "name": name,
         "runs": len(outcomes),
         "largest_error": max(outcome.error for outcome in outcomes),
-        "seconds": seconds,
+        "seconds": time.perf_counter() - start,
         "templates": sorted({template for outcome in outcomes for template in outcome.templates}),
         "failures": [
             {"case": outcome.case, "variants": outcome.variants, "fault": outcome.fault}
@@ -87,22 +85,16 @@ def _summary(name: str, outcomes: list[Outcome], seconds: float) -> dict[str, An
     }
 
 
-def _print(families: list[dict[str, Any]], failures: list[dict[str, Any]]) -> None:
-    rows = [
-        (
-            f["name"],
-            f["runs"],
-            len(f["failures"]),
-            f"{f['largest_error']:.0e}",
-            f"{f['seconds']:.1f}",
-        )
-        for f in families
-    ]
-    print_table(_HEADERS, rows, right=",".join(_HEADERS[1:]))
+def _row(family: dict[str, Any]) -> str:
+    error, seconds = f"{family['largest_error']:.0e}", f"{family['seconds']:.1f}"
+    return _ROW.format(family["name"], family["runs"], len(family["failures"]), error, seconds)
+
+
+def _print_verdict(failures: list[dict[str, Any]], runs: int) -> None:
+    print()
     for failure in failures:
         variants = "".join(f"\n  {kernel}: {name}" for kernel, name in failure["variants"].items())
         print(plain_lines(f"FAILED {failure['case']}{variants}\n  {failure['fault']}\n"))
-    runs = sum(family["runs"] for family in families)
     if failures:
         print(f"{len(failures)} of {runs} runs failed. Please report this, with all of the above.")
     else:
