@@ -135,11 +135,13 @@ def gemm(target: Target, a: Tensor, panels: Tensor, n: Dim, is_packed: bool) -> 
     stacks, m, k = a.shape
     tile = target.choose("gemm", [stacks, m, k, n], tiles(target, stacks, m, k, n))
     down, across = dim.ceil_div(m, tile.height), dim.ceil_div(n, tile.width)
+    # For one row, repeating a little elementwise work in each workgroup beats a dispatch for it.
+    inlines_a = isinstance(tile, RowTile) and dim.hint(across) <= BUSY_WORKGROUPS
     return launch(
         tile.template,
         workgroups=stacks * down * across,
         lanes=tile.lanes,
-        reread=["a"] if is_packed else ["a", "b"],
+        reread=["a"] * (not inlines_a) + ["b"] * (not is_packed),
         unbaked=["m", "k_quads", "n_quads", "tiles_down", "tiles_across"],
         work=a.size * n,
         a=a,
