@@ -35,6 +35,7 @@ def computer(monkeypatch):
         monkeypatch.setattr(adapters, "_enumerate", lambda: found)
         for name in ("ADAPTER_NAME", "BACKEND", "POWER_PREFERENCE"):
             monkeypatch.setenv(f"WGPU_{name}", settings.get(name, ""))
+        monkeypatch.setenv("WGONNX_ADAPTER_INDEX", settings.get("INDEX", ""))
 
     return pretend
 
@@ -56,11 +57,20 @@ def test_order(computer):
         ({"ADAPTER_NAME": "GeForce RTX 3060 (D3D12, discrete GPU)"}, DISCRETE_DX12),
         ({"ADAPTER_NAME": "geforce", "BACKEND": "gl"}, OPENGL),
         ({"BACKEND": "gl, DX12"}, DISCRETE_DX12),
+        ({"INDEX": "0"}, DISCRETE),
+        ({"INDEX": "1", "BACKEND": "vulkan"}, INTEGRATED),
     ],
 )
 def test_choice(computer, settings, expected):
     computer(BEST_FIRST[::-1], **settings)
     assert adapters.choose_adapter() is expected
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_an_index_tells_identical_gpus_apart(computer, index):
+    cards = [fake("GeForce RTX 3060", "Vulkan", "DiscreteGPU") for _ in range(3)]
+    computer([LAVAPIPE, *cards], INDEX=str(index))
+    assert adapters.choose_adapter() is cards[index]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +79,8 @@ def test_choice(computer, settings, expected):
         ({"ADAPTER_NAME": "radeon"}, ["WGPU_ADAPTER_NAME='radeon'", "Iris Xe (Vulkan, integrated"]),
         ({"BACKEND": "metal"}, ["WGPU_BACKEND='metal'", "llvmpipe (Vulkan, software)"]),
         ({"ADAPTER_NAME": "iris", "BACKEND": "dx12"}, ["'iris' and WGPU_BACKEND='dx12'"]),
+        ({"ADAPTER_NAME": "iris", "INDEX": "1"}, ["'iris' and WGONNX_ADAPTER_INDEX='1'"]),
+        ({"INDEX": "-1"}, ["WGONNX_ADAPTER_INDEX is '-1'"]),
         ({"BACKEND": "cuda"}, ["WGPU_BACKEND is 'cuda'", "vulkan", "dx12"]),
         ({"POWER_PREFERENCE": "max"}, ["WGPU_POWER_PREFERENCE is 'max'", "high", "low"]),
     ],

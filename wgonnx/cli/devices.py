@@ -11,11 +11,9 @@ from wgonnx.gpu.device import BASELINE_LIMITS, OPTIONAL_FEATURES
 
 
 def run(args: Namespace) -> int:
-    chosen = dict(adapters.choose_adapter().info)
     found = adapters.list_adapters()
-    # Two cards of one make look alike, and it is the first that gets chosen.
-    place = [dict(adapter.info) for adapter in found].index(chosen)
-    report = [_described(adapter, number == place) for number, adapter in enumerate(found)]
+    chosen = adapters.choose_adapter(found)
+    report = [_described(adapter, adapter is chosen) for adapter in found]
     if args.json:
         print_json({"adapters": report})
         return 0
@@ -36,6 +34,7 @@ def run(args: Namespace) -> int:
         print_table(("Limit", "Here", "WebGPU's default"), limits, right="Here,WebGPU's default")
     if len(report) > 1:
         print("To choose another, set WGPU_ADAPTER_NAME to a part of its name, or WGPU_BACKEND.")
+        print("WGONNX_ADAPTER_INDEX=1 takes the second of those that they allow, and so on.")
     return 0
 
 

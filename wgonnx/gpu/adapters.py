@@ -6,6 +6,9 @@ integer arithmetic wrong. Three variables, named as in the wgpu project, steer t
     WGPU_ADAPTER_NAME        a part of the adapter's description, in any letter case
     WGPU_BACKEND             vulkan, metal, dx12 or gl; several may be joined by commas
     WGPU_POWER_PREFERENCE    high (the default) or low, which prefers an integrated GPU
+
+Of the adapters that those allow, WGONNX_ADAPTER_INDEX takes the nth, counting from 0 for the best.
+That is how to tell GPUs of one make apart.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wgonnx.errors import DeviceError
@@ -77,25 +80,31 @@ def list_adapters() -> list[GPUAdapter]:
     return sorted(_enumerate(), key=drawbacks)
 
 
-def choose_adapter() -> GPUAdapter:
-    """Return the best adapter that the environment variables allow."""
+def choose_adapter(adapters: Sequence[GPUAdapter] | None = None) -> GPUAdapter:
+    """Return the adapter that the environment variables ask for, from `list_adapters()`."""
     backends = tuple(_look_up("WGPU_BACKEND", BACKENDS))
     name = _setting("WGPU_ADAPTER_NAME")
-    adapters = list_adapters()
+    index = _setting("WGONNX_ADAPTER_INDEX") or "0"
+    if not index.isdecimal():
+        raise DeviceError(f"WGONNX_ADAPTER_INDEX is {index!r}, but it must be 0, 1, 2 and so on.")
+    adapters = list_adapters() if adapters is None else adapters
     if not adapters:
         raise DeviceError(f"Found no GPU adapter.\n{ADVICE.get(sys.platform, LINUX_ADVICE)}")
 
-    for adapter in adapters:
+    def fits(adapter: GPUAdapter) -> bool:
         backend_fits = not backends or adapter.info["backend_type"].startswith(backends)
-        if backend_fits and name.lower() in describe(adapter.info).lower():
-            if is_software(adapter.info):
-                _warn_of_software(describe(adapter.info))
-            return adapter
+        return backend_fits and name.lower() in describe(adapter.info).lower()
 
-    variables = ("WGPU_ADAPTER_NAME", "WGPU_BACKEND")
-    wishes = " and ".join(f"{key}={_setting(key)!r}" for key in variables if _setting(key))
-    listing = "".join(f"\n  {describe(adapter.info)}" for adapter in adapters)
-    raise DeviceError(f"No adapter fits {wishes}. This computer has:{listing}")
+    allowed = list(filter(fits, adapters))
+    if int(index) >= len(allowed):
+        variables = ("WGPU_ADAPTER_NAME", "WGPU_BACKEND", "WGONNX_ADAPTER_INDEX")
+        wishes = " and ".join(f"{key}={_setting(key)!r}" for key in variables if _setting(key))
+        listing = "".join(f"\n  {describe(adapter.info)}" for adapter in adapters)
+        raise DeviceError(f"No adapter fits {wishes}. This computer has:{listing}")
+    adapter = allowed[int(index)]
+    if is_software(adapter.info):
+        _warn_of_software(describe(adapter.info))
+    return adapter
 
 
 def is_software(info: Info) -> bool:
