@@ -144,6 +144,20 @@ SYMBOLIC = {
         ["loop_1", 2],
         [feeds(x=(2, 2)) | {"trips": np.array(n)} for n in (1, 3)],
     ),
+    "a carried size changes": (
+        """(int32[1] n, int64 trips) => (y, first) {
+            zero = Constant<value = int32[1] {0}>()  one = Constant<value = int32[1] {1}>()
+            x = Constant<value = float[9] {1, 2, 3, 4, 5, 6, 7, 8, 9}>()
+            first = Slice(x, zero, n)
+            m = Loop(trips, , n) <
+                body = b (int64 i, bool c, v) => (d, w) { d = Identity(c)  w = Add(v, one) }
+            >
+            y = Slice(x, zero, m)
+        }""",
+        {},
+        None,
+        [{"n": np.array([2], np.int32), "trips": np.array(3)}],
+    ),
     "scan": (
         """(float[2] s, float[n, 2] x) => (last, y) { last, y = Scan(s, x) <
             num_scan_inputs = 1,

@@ -113,7 +113,7 @@ class Facts:
         return twin
 
     def _forget_results(self) -> None:
-        self._simple: dict[Expr, Dim] = {}
+        self._simple: dict[Dim, Dim] = {}
         self._tightened: dict[Expr, Dim] = {}
         self._proofs: dict[tuple[Expr, int], bool] = {}
         self._successors: dict[Hashable, Facts] = {}
@@ -126,7 +126,8 @@ class Facts:
             return int(atom.low)
         value = dim.as_dim(atom)
         if atom in self.cases:
-            if self._simple.get(value) is not value:  # type: ignore[arg-type]
+            # Its cases may mention it. Only a call of `simplify` on itself guards against that.
+            if self._simple.get(value) is not value:
                 return self.simplify(value)
             options = [self.simplify(case.value) for case in self.possible_cases(atom)]
             return options[0] if len({str(option) for option in options}) == 1 else value
@@ -137,8 +138,8 @@ class Facts:
                     return low if atom.kind == "min" else high
         if not dim.same_shape(arguments, atom.args):
             return self.simplify(rebuilt(atom, arguments))
-        low, high = dim.bounds(self._tight(value))
-        return int(low) if low == high else value
+        least, most = dim.bounds(self._tight(value))
+        return int(least) if least == most else value
 
     def _tight(self, value: Dim) -> Dim:
         """The expression over stand-ins whose bounds are the known ranges."""

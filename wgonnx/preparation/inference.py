@@ -80,12 +80,17 @@ class Inference(Tracer):
 
     def __init__(self, shared: Shared, facts: Facts, *, lenient: bool) -> None:
         super().__init__(shared.scope, shared.weights)
-        self.shared, self.facts, self.lenient = shared, facts, lenient
+        self.shared, self.lenient = shared, lenient
+        self._between_nodes = Path(facts)
         self.records: Records = {}
         """Every value of the graph, and of the graphs inside it."""
 
+    @property
+    def facts(self) -> Facts:
+        return self._between_nodes.facts
+
     def trace(self, graph: Graph, inputs: Mapping[str, Known]) -> list[Known]:
-        with dim.consulting(Path(self.facts)):
+        with dim.consulting(self._between_nodes):
             for name, value in inputs.items():
                 self.records[name] = self.shared.scope[name] = self._followed(value)
             results: list[Known] = list(self.run(((graph, 0),)))
@@ -151,7 +156,7 @@ class Inference(Tracer):
         if len(calls) > 1:
             columns = zip(*(call.results for call in calls), strict=False)
             results = [joined(column, outcome.size, outcome.size) for column in columns]
-        self.facts = outcome.facts
+        self._between_nodes.facts = outcome.facts
         for name in dict.fromkeys(name for call in calls for name in call.records):
             values = [call.records[name] for call in calls if name in call.records]
             self.records[name] = values[0] if len(values) == 1 else joined(values, self._alike)
@@ -228,7 +233,7 @@ class Inference(Tracer):
         if not isinstance(value.size, int) or not 0 < value.size <= MAX_FOLLOWED:
             return value
         elements = [self.shared.symbols.new(-math.inf) for _ in range(value.size)]
-        return sizes(np.array(elements, object).reshape(value.shape))  # type: ignore[arg-type]
+        return sizes(np.array(elements, object).reshape(value.shape))
 
 
 class _Call:

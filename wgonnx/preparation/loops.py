@@ -52,6 +52,7 @@ class Loop:
         limit = _number(trips)
         starts = going is None or _is_true(going)
         runs = starts and (trips is None or self._is_positive(limit))
+        carried = list(map(_with_other_data, carried))
         while True:
             try:
                 trace, (verdict, *results) = self._trip(carried)
@@ -64,7 +65,7 @@ class Loop:
             if list(map(spelled, wider)) == list(map(spelled, carried)):
                 break
             carried = wider
-        count = self._symbols.new(low=int(runs))
+        count: Dim = self._symbols.new(low=int(runs))
         if limit is not None and starts and _is_true(verdict):
             count = dim.maximum(limit, 0)
         # After no trip at all, a Loop cannot know the sizes of its rows, and gives 0 for them.
@@ -95,7 +96,9 @@ class Loop:
         """The value without the symbols of any one trip."""
         if isinstance(value, Outline):
             return value.without(self._varies)
-        return resized(value, lambda n: self._renamed(n) if self._varies(n) else n)
+        return resized(
+            _with_other_data(value), lambda n: self._renamed(n) if self._varies(n) else n
+        )
 
     def _stacked(self, row: Known, count: Dim, knows_rows: bool) -> Known:
         if not isinstance(row, Tensor):
@@ -116,6 +119,13 @@ class Loop:
 
     def _is_positive(self, size: Dim | None) -> bool:
         return size is not None and self._facts.verdict(Condition(size - 1, ">=")) is True
+
+
+def _with_other_data(value: Known) -> Known:
+    """Symbols for a tensor's elements go with the object, and must not cross into another trip."""
+    if isinstance(value, list):
+        return [_with_other_data(item) for item in value] or value
+    return Opaque(value.shape, value.dtype) if isinstance(value, Opaque) else value
 
 
 def _as_given_back(carried: Known, result: Known) -> Known:

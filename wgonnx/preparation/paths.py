@@ -201,7 +201,8 @@ class Outcome(Generic[T]):
         return symbol
 
     def _depth(self, cases: Sequence[Case]) -> int:
-        values = [value for case in cases for value, *_ in (*case.conditions, [case.value])]
+        values = [case.value for case in cases]
+        values += [condition.value for case in cases for condition in case.conditions]
         inner = {atom for value in values for atom in atoms(value) if atom in self.facts.cases}
         return max((1 + self._depth(self.facts.cases[atom]) for atom in inner), default=0)
 

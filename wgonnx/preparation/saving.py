@@ -83,13 +83,14 @@ def _save(skeleton: Skeleton, path: Path, in_place: bool, cleanup: ExitStack) ->
     starts = itertools.accumulate((total_length([piece]) for piece in pieces), initial=0)
     offsets_by_piece = dict(zip(map(id, pieces), starts, strict=False))
     for tensor in tensors:
-        if (span := skeleton.tickets.get(tensor.raw_data)) is not None:
-            _refer(tensor, path.name, offsets_by_piece[id(span)], span.length)
+        if (payload := skeleton.tickets.get(tensor.raw_data)) is not None:
+            _refer(tensor, path.name, offsets_by_piece[id(payload)], payload.length)
 
 
 def _to_move(skeleton: Skeleton, tensors: list[TensorProto], in_place: bool) -> list[TensorProto]:
     """The tensors that go into a new data file."""
-    inline, external = [], []
+    inline: list[tuple[TensorProto, int]] = []
+    external: list[tuple[TensorProto, int]] = []
     for tensor in tensors:
         if (payload := skeleton.payload(tensor)) is None:
             continue
