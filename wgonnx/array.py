@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from wgonnx.errors import InputError
-from wgonnx.gpu.device import COPY_SRC, STORAGE, Buffer, Device, device_for
+from wgonnx.gpu.device import Buffer, Device, device_for
+from wgonnx.gpu.queue import COPY_SRC, STORAGE
 from wgonnx.runtime.machine import Machine, Verdict, target_of
 from wgonnx.runtime.values import Labels, Lease, OnDevice, OnHost
 from wgonnx.tensor import dim, dtypes
@@ -109,7 +110,8 @@ class Array:
             with self._machine() as machine:
                 if value.bytes > (limit := self._device.limits["max-buffer-size"]):
                     raise InputError(f"{self} does not fit this device's {limit:,} bytes a buffer")
-                value = self._value = replace(value, lease=machine.copied(value, [value.bytes]))
+                value = replace(value, lease=machine.copied(value, [value.bytes]))
+            self._value = value  # Only now that the copy has been submitted.
         value.lease.detach()
         (buffer,) = value.lease.buffers
         buffer.shared = True

@@ -23,6 +23,10 @@ class DeviceError(WgonnxError):
     """There is no usable GPU adapter, or the device failed."""
 
 
+class RunTimeoutError(WgonnxError, TimeoutError):
+    """A run took longer than its `timeout`."""
+
+
 def require(condition: object, fault: str) -> None:
     """Refuse a node. The tracer adds the node and its inputs, so state only the fault."""
     if not condition:

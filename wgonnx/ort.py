@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from wgonnx.model import Source, ValueInfo
+from wgonnx.model import Model, Source, ValueInfo
 from wgonnx.ort_settings import PROVIDER, SessionOptions
 from wgonnx.ort_values import IOBinding, OrtValue
 from wgonnx.session import Session
@@ -43,8 +43,22 @@ class InferenceSession:
         **options: object,
     ) -> None:
         self._session = Session(path_or_bytes)
-        self._model = self._session._model
         self._options = sess_options or SessionOptions()
+
+    @property
+    def _model(self) -> Model:
+        self._session._require_open()
+        return self._session._model
+
+    def close(self) -> None:
+        """Free its memory now. ONNX Runtime has no such method."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def run(
         self,

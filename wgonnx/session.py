@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from wgonnx import summary
 from wgonnx.array import Array
 from wgonnx.errors import InputError, ModelError
 from wgonnx.feeds import Intake, verdicts_of
@@ -45,6 +48,11 @@ class Session:
         all later sessions. A number is the budget in seconds; True allows a minute.
     precision: 'float16' halves the weights of matrix products and convolutions, and lets GPUs that
         can do so multiply in float16. Results then have about three digits.
+
+    A pickle holds the whole model, external data included, and these options but for `device`:
+    the session opens on the default device of the process that unpickles it.
+
+    Threads may share a session, and take turns. Its memory is freed when it is closed or dropped.
     """
 
     def __init__(
@@ -70,6 +78,7 @@ class Session:
         self._device = device_for(device)
         self._intake = lru_cache(CACHED_OUTPUT_SETS)(partial(Intake, device=self._device))
         self._lock = threading.RLock()
+        self._closed = False
         with self._device.guarded():
             target = replace(target_of(self._device), precision=precision)
             self._machine = Machine(self._device, target)
@@ -77,6 +86,24 @@ class Session:
         fixed = all(_has_fixed_shape(info) for info in graph.inputs)
         self._program = Program(self._machine, blame=ModelError if fixed else InputError)
         self._tuner = _tuner_for(self._program, tune) if tune else None
+        self._options = {"outputs": self._outputs, "tune": tune, "precision": precision}
+        if tune:  # A tuner and its program hold each other, which would keep the weights.
+            weakref.finalize(self, self._program.forget_plans).atexit = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._require_open()
+        return {"model": self._model, **self._options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Session.__init__(self, **state)
+
+    def __repr__(self) -> str:
+        if self._closed:
+            return "<Session, closed>"
+        return summary.as_line(self.inputs, self.outputs, self.adapter)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._closed else summary.as_html(self._graph, self.inputs, self.adapter)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -89,12 +116,14 @@ class Session:
     @property
     def inputs(self) -> list[ValueInfo]:
         """The inputs that must be fed, each with its `name`, `dtype` and `shape`."""
+        self._require_open()
         graph = self._model.graph
         return [info for info in graph.inputs if info.name not in graph.weights]
 
     @property
     def outputs(self) -> list[ValueInfo]:
         """What `run` returns by default, as the model declares it."""
+        self._require_open()
         return list(self._graph.outputs)
 
     @property
@@ -113,6 +142,7 @@ class Session:
         outputs: Sequence[str] | None = None,
         *,
         keep: bool | Iterable[str] = False,
+        timeout: float | None = None,
     ) -> dict[str, Any]:
         """Run the model on arrays, Arrays or nested lists, and return new arrays by name.
 
@@ -120,22 +150,36 @@ class Session:
         keep: the outputs to leave on the GPU as `Array`s, or True for all but strings. If all
             are kept, the call does not wait for the GPU, and a fault such as an index out of
             range is raised when something that follows from them is read.
+        timeout: seconds after which the run stops, with a WgonnxError that is a TimeoutError too.
         """
+        if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+            raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         names = self._outputs if outputs is None else _names(outputs)
-        graph, kept = self._select(names), _positions(keep, names)
+        with self._device.guarded(timeout), self._lock:
+            self._require_open()
+            try:
+                return self._run(feeds, names, _positions(keep, names))
+            except BaseException as error:
+                self._machine.recorder.discard()
+                if self._device.is_failure(error):
+                    self._program.forget_plans()  # Gives back whatever memory they have taken.
+                raise
+
+    def _run(
+        self, feeds: Mapping[str, Any], names: tuple[str, ...], kept: tuple[int, ...]
+    ) -> dict[str, Any]:
+        graph, machine = self._select(names), self._machine
         state = self._intake(graph)(feeds)
-        machine = self._machine
-        with self._lock, self._device.guarded():
-            machine.reset(verdicts_of(feeds))
-            results = unbundled(self._program.run(graph, state, kept))
-            staying = {names[n]: results[n] for n in kept if _holds_numbers(results[n])}
-            leaving = {n: x for n, x in zip(names, results, strict=True) if n not in staying}
-            values = dict(zip(leaving, machine.download([*leaving.values()]), strict=True))
-            if leaving or not staying:
-                machine.settle()
-            values.update(zip(staying, self._arrays([*staying.values()]), strict=True))
-            if self._tuner is not None and self._tuner.is_due:
-                self._tuner.tune(partial(self.run, feeds, names))
+        machine.reset(verdicts_of(feeds))
+        results = unbundled(self._program.run(graph, state, kept))
+        staying = {names[n]: results[n] for n in kept if _holds_numbers(results[n])}
+        leaving = {n: x for n, x in zip(names, results, strict=True) if n not in staying}
+        values = dict(zip(leaving, machine.download([*leaving.values()]), strict=True))
+        if leaving or not staying:
+            machine.settle()
+        values.update(zip(staying, self._arrays([*staying.values()]), strict=True))
+        if self._tuner is not None and self._tuner.is_due:
+            self._tuner.tune(partial(self.run, feeds, names))
         return {name: values[name] for name in names}
 
     def profile(
@@ -144,9 +188,32 @@ class Session:
         """The GPU time of each kernel, with the ONNX nodes fused into it: the median of `runs`."""
         from wgonnx.profiling import profile
 
-        with self._lock:
+        with self._device.guarded(), self._lock:
+            self._require_open()
             run = partial(self.run, feeds, outputs)
             return profile(self._machine, self._model.graph, run, runs)
+
+    def close(self) -> None:
+        """Free its memory now, after any run that is under way. Arrays that it made stay valid."""
+        if self._device.is_inherited:  # Its memory is the parent process's.
+            return
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._program.forget_plans()
+                del self._program, self._machine, self._tuner
+                del self._model, self._graph, self._select, self._intake
+
+    def __enter__(self) -> Self:
+        self._require_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InputError("this session has been closed")
 
     def _arrays(self, data: list[Datum]) -> list[Any]:
         values = map_leaves(self._machine.resident, data)

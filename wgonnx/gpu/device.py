@@ -6,8 +6,7 @@ import hashlib
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,13 +16,18 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 
 from wgonnx.errors import DeviceError, InputError
-from wgonnx.gpu import adapters
+from wgonnx.gpu import adapters, stops
+from wgonnx.gpu.queue import COPY_DST, COPY_SRC, STORAGE, UNIFORM, Queue
 
-# WebGPU's buffer usage flags, named here so that importing this module does not import wgpu.
-MAP_READ, COPY_SRC, COPY_DST, UNIFORM, STORAGE, COMPUTE_STAGE = 1, 4, 8, 64, 128, 4
-
+COMPUTE_STAGE = 4
 UNIFORM_ALIGNMENT = 256
 CACHED_PIPELINES = 2048
+WORK_PER_SUBMIT = 1 << 32
+"""Multiply-adds: tens of milliseconds on an integrated GPU, well under any driver's watchdog."""
+DISCRETE_SPEEDUP = 8
+"""A discrete GPU is taken to do this many times as much in the same time."""
+SUBMITS_AHEAD = 32
+"""The host waits once it has submitted this many full submits that may not have run yet."""
 OPTIONAL_FEATURES = ("shader-f16", "shader-int64", "subgroup", "timestamp-query")
 BASELINE_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
@@ -49,7 +53,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Layout:
-    """What a shader binds: its sizes, its buffers and its step number, in that order."""
+    """What a shader binds: its sizes, its buffers, and the numbers of its step and slice."""
 
     has_sizes: bool
     writable: tuple[bool, ...]
@@ -63,8 +67,11 @@ _wrappers: WeakValueDictionary[int, Device] = WeakValueDictionary()
 class Device:
     def __init__(self, raw: Any) -> None:
         self.raw = raw
-        _wrappers[id(raw)] = self
+        self.loss: str | None = None
+        """Why it can no longer be used."""
+        self._process = os.getpid()
         self._buffers: WeakSet[Buffer] = WeakSet()
+        self._listing = threading.Lock()
         self.info = dict(raw.adapter.info)
         self.description = adapters.describe(self.info)
         self.limits: dict[str, int] = dict(raw.limits)
@@ -74,20 +81,28 @@ class Device:
         self.pipeline = lru_cache(CACHED_PIPELINES)(self._create_pipeline)
         self._bindings = lru_cache(None)(self._create_bindings)
         self._steps: tuple[int, Any] = (0, None)
-        self._step_layout = raw.create_bind_group_layout(
-            entries=[_entry(0, "uniform", has_dynamic_offset=True)]
-        )
+        is_discrete = self.info["adapter_type"] == "DiscreteGPU"
+        self.work_per_submit = WORK_PER_SUBMIT * (DISCRETE_SPEEDUP if is_discrete else 1)
+        with self.guarded():
+            self._step_layout = raw.create_bind_group_layout(
+                entries=[_entry(number, "uniform", has_dynamic_offset=True) for number in (0, 1)]
+            )
+            self.queue = Queue(raw, SUBMITS_AHEAD * self.work_per_submit)
+        _wrappers[id(raw)] = self
 
     @property
     def live_bytes(self) -> int:
         """The size of all the buffers that we have made and still hold."""
-        return sum(buffer.size for buffer in self._buffers)
+        with self._listing:
+            return sum(buffer.size for buffer in self._buffers)
 
     def buffer(self, size: int, usage: int = STORAGE | COPY_SRC | COPY_DST) -> Buffer:
         size = max(16, -(-size // 16) * 16)  # An array of vec4 needs whole elements.
         self.counts["buffers"] += 1
         buffer = Buffer(self.raw.create_buffer(size=size, usage=usage), size)
-        self._buffers.add(buffer)
+        self.queue.note_allocation(size)
+        with self._listing:
+            self._buffers.add(buffer)
         return buffer
 
     def require_usable(self, buffer: Buffer) -> None:
@@ -100,6 +115,7 @@ class Device:
         try:
             self._group(layout, [(buffer, 0, 4)])
         except wgpu.GPUError as error:
+            self.require_alive(probe=True)
             raise InputError("an Array's buffer has been destroyed") from error
 
     def bind_group(
@@ -112,19 +128,20 @@ class Device:
         return self._group(self._bindings(layout)[0], ranges)
 
     def step_numbers(self, count: int) -> Any:
-        """A bind group in which the offset `UNIFORM_ALIGNMENT * n` holds n, for n below `count`."""
+        """Two bindings in which the offset `UNIFORM_ALIGNMENT * n` holds n, for n below `count`."""
         known, group = self._steps
         if count > known:
             known = max(256, 1 << (count - 1).bit_length())
             table = np.zeros((known, UNIFORM_ALIGNMENT // 4), np.uint32)
             table[:, 0] = np.arange(known)
             buffer = self.buffer(table.nbytes, UNIFORM | COPY_DST)
-            self.raw.queue.write_buffer(buffer.raw, 0, table)
-            group = self._group(self._step_layout, [(buffer, 0, 16)])
+            self.queue.write(buffer.raw, 0, table)
+            group = self._group(self._step_layout, [(buffer, 0, 16)] * 2)
             self._steps = known, group
         return group
 
     def _group(self, layout: Any, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
+        assert all(size for _, _, size in ranges), "an empty binding would end the process"
         entries = [
             {"binding": number, "resource": {"buffer": buffer.raw, "offset": start, "size": size}}
             for number, (buffer, start, size) in enumerate(ranges)
@@ -139,6 +156,7 @@ class Device:
         return group, self.raw.create_pipeline_layout(bind_group_layouts=groups)
 
     def _create_pipeline(self, name: str, source: str, layout: Layout) -> Any:
+        stops.check()
         if folder := os.environ.get("WGONNX_DUMP_SHADERS"):
             digest = hashlib.sha256(source.encode()).hexdigest()[:12]
             Path(folder).mkdir(parents=True, exist_ok=True)
@@ -151,15 +169,80 @@ class Device:
             compute={"module": module, "entry_point": "main"},
         )
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Turn wgpu's errors into ours."""
+    def guarded(self, timeout: float | None = None) -> Guard:
+        """The context of all use of the device. It can be stopped, and its errors are ours."""
+        return Guard(self, timeout)
+
+    @staticmethod
+    def is_failure(error: BaseException) -> bool:
+        """Whether an error is that of a device or of the host's memory, and not of a model."""
         import wgpu
 
-        try:
-            yield
-        except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
-            raise DeviceError(f"{self.description} failed: {error}") from error
+        return isinstance(error, DeviceError | MemoryError | wgpu.GPUError)
+
+    def is_lost(self) -> bool:
+        """wgpu only logs a loss, so we try the device and read the complaint."""
+        import wgpu
+
+        if self.loss is None:
+            try:
+                self.raw.create_buffer(size=16, usage=STORAGE)
+            except wgpu.GPUError as error:
+                if "lost" in str(error):
+                    self.loss = "it was reset, removed or destroyed, or ran out of memory"
+        return self.loss is not None
+
+    def require_alive(self, *, probe: bool = False) -> None:
+        self.require_same_process()
+        if self.loss or (probe and self.is_lost()):
+            raise DeviceError(
+                f"the device on {self.description} is lost: {self.loss}.\n"
+                "  Its sessions and Arrays are gone with it. A new Session opens a new device."
+            )
+
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._process
+
+    def require_same_process(self) -> None:
+        if self.is_inherited:
+            raise DeviceError(
+                "this process was forked after the GPU was opened, and any use of it would hang.\n"
+                "  Use multiprocessing's 'spawn' start method, or fork before the first Session."
+            )
+
+
+class Guard(stops.Stoppable):
+    def __init__(self, device: Device, timeout: float | None) -> None:
+        super().__init__(timeout)
+        self._device = device
+
+    def __enter__(self) -> None:
+        self._device.require_alive()
+        super().__enter__()
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        super().__exit__(kind)
+        if isinstance(error := details[0], Exception):
+            self._translate(error)
+
+    def _translate(self, error: Exception) -> None:
+        import wgpu
+
+        device = self._device
+        from_wgpu = isinstance(error, wgpu.GPUError | wgpu.GPUPipelineError)
+        # wgpu-py raises a plain RuntimeError when a wait fails.
+        if from_wgpu or isinstance(error, RuntimeError):
+            device.require_alive(probe=True)
+        # wgpu reports a lack of memory as a validation error.
+        if isinstance(error, MemoryError) or (from_wgpu and "enough memory" in str(error)):
+            raise DeviceError(
+                f"out of memory {f'on {device.description}' if from_wgpu else 'on the host'}, with "
+                f"{device.live_bytes / 2**20:,.0f} MiB of buffers in use.\n"
+                "  Try smaller inputs, and close the sessions and drop the Arrays you do not need."
+            ) from error
+        if from_wgpu:
+            raise DeviceError(f"{device.description} failed: {error}") from error
 
 
 def _entry(binding: int, kind: str, **options: bool) -> dict[str, Any]:
@@ -170,12 +253,14 @@ def open_device(*, baseline: bool = False) -> Device:
     """A new device on the best adapter. `baseline` asks for no more than WebGPU guarantees."""
     adapter = adapters.choose_adapter()
     features = [name for name in OPTIONAL_FEATURES if name in adapter.features]
-    return Device(
-        adapter.request_device_sync(
+    try:
+        raw = adapter.request_device_sync(
             required_features=[] if baseline else features,
             required_limits=BASELINE_LIMITS if baseline else {},
         )
-    )
+    except RuntimeError as error:
+        raise DeviceError(f"cannot open {adapters.describe(adapter.info)}: {error}") from error
+    return Device(raw)
 
 
 _shared: list[Device] = []
@@ -184,9 +269,10 @@ _opening = threading.Lock()
 
 def default_device() -> Device:
     """The device that sessions share unless they are given one. It opens on first use."""
+    _refuse_fork()
     with _opening:
-        if not _shared:
-            _shared.append(open_device(baseline=os.environ.get("WGONNX_BASELINE") == "1"))
+        if not _shared or _shared[0].is_lost():
+            _shared[:] = [open_device(baseline=os.environ.get("WGONNX_BASELINE") == "1")]
         return _shared[0]
 
 
@@ -198,5 +284,13 @@ def device_for(given: Any) -> Device:
 
     if not isinstance(given, wgpu.GPUDevice):
         raise InputError(f"device must be a wgpu.GPUDevice, not {given!r}")
+    _refuse_fork()
     with _opening:
         return _wrappers.get(id(given)) or Device(given)
+
+
+def _refuse_fork() -> None:
+    """The child of a process that has any device hangs even on a new one."""
+    for reference in _wrappers.valuerefs():
+        if (device := reference()) is not None:
+            device.require_same_process()

@@ -1,20 +1,28 @@
-"""Records a session's commands, and is the one place that submits them or waits for the GPU."""
+"""Records a session's commands, cuts them into short submits, and waits for their results."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.gpu.device import COPY_DST, MAP_READ, UNIFORM_ALIGNMENT, Buffer, Device
-from wgonnx.gpu.shortcuts import dispatch_recorder
+from wgonnx.gpu import stops
+from wgonnx.gpu.device import UNIFORM_ALIGNMENT, Buffer, Device
+from wgonnx.gpu.queue import COPY_DST, MAP_READ, RECEIPT_BYTES
+from wgonnx.gpu.shortcuts import dispatch_recorder, wait_for
 
 PIECE_BYTES = 32 << 20
 """Transfers go in pieces of this size, since each needs as much staging memory again."""
-WORK_PER_SUBMIT = 1 << 32
-"""Multiply-adds: tens of milliseconds on an integrated GPU, well under any driver's watchdog."""
+WORK_PER_BYTE = 4
+"""GPUs do about this many multiply-adds in the time that they take to move a byte."""
+WORK_PER_COMMAND = 1 << 20
+"""The same for the ten microseconds that even an empty dispatch or copy may take."""
+
+Piece = tuple[Buffer, int, NDArray[np.uint8]]
+"""Where some bytes lie on the device, and where they are to go."""
 
 
 class Command(NamedTuple):
@@ -24,8 +32,10 @@ class Command(NamedTuple):
     bind_group: Any
     columns: int
     rows: int
-    steps: int | None
+    repeats: tuple[int, int] | None
+    """How many steps it takes, and in how many slices each; None if its shader asks for neither."""
     work: int
+    """Of one slice of one step."""
     dispatch: Any
     """What it stands for in the plan, for profiles."""
 
@@ -33,7 +43,7 @@ class Command(NamedTuple):
 class Recorder:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._queue = device.raw.queue
+        self._queue = device.queue
         self._encoder: Any = None
         self._pass: Any = None
         self._work = 0
@@ -41,23 +51,26 @@ class Recorder:
         self._staging: Buffer | None = None
 
     def dispatch(self, commands: Iterable[Command]) -> None:
-        count, record = 0, dispatch_recorder()
-        for pipeline, bind_group, columns, rows, steps, work, _ in commands:
-            for step in range(1 if steps is None else steps):
-                if self._work and self._work + work > WORK_PER_SUBMIT:
+        count, record, budget = 0, dispatch_recorder(), self.device.work_per_submit
+        for pipeline, bind_group, columns, rows, repeats, work, _ in commands:
+            for numbers in (None,) if repeats is None else itertools.product(*map(range, repeats)):
+                if self._work and self._work + work > budget:
                     self.submit()
                 if self._pass is None:
                     self._pass = self._begin_pass()
-                if steps is not None:
-                    numbers = self.device.step_numbers(steps)
-                    self._pass.set_bind_group(1, numbers, [step * UNIFORM_ALIGNMENT])
+                if numbers and repeats:
+                    offsets = [number * UNIFORM_ALIGNMENT for number in numbers]
+                    self._pass.set_bind_group(1, self.device.step_numbers(max(repeats)), offsets)
                 record(self._pass, pipeline, bind_group, columns, rows)
                 self._work += work
                 count += 1
         self.device.counts["dispatches"] += count
 
     def copy(self, source: Buffer, start: int, target: Buffer, offset: int, size: int) -> None:
+        if self._work > self.device.work_per_submit:
+            self.submit()
         self._open().copy_buffer_to_buffer(source.raw, start, target.raw, offset, size)
+        self._work += WORK_PER_COMMAND + 2 * WORK_PER_BYTE * size
         self.device.counts["copies"] += 1
 
     def clear(self, buffer: Buffer) -> None:
@@ -70,14 +83,14 @@ class Recorder:
         self.device.counts["bytes written"] += raw.size
         for start in range(0, raw.size, PIECE_BYTES):
             piece = raw[start : start + PIECE_BYTES]
-            self._queue.write_buffer(buffer.raw, offset + start, piece)
+            self._queue.write(buffer.raw, offset + start, piece)
             self._staged += piece.size
             if self._staged >= PIECE_BYTES:
                 self.wait()
 
     def read(self, requests: Sequence[tuple[Buffer, NDArray[Any]]]) -> None:
         """Fill each contiguous array from the start of its buffer. Small ones share one wait."""
-        batch: list[tuple[Buffer, int, NDArray[np.uint8]]] = []
+        batch: list[Piece] = []
         total = 0
         for buffer, array in requests:
             raw = array.reshape(-1).view(np.uint8)
@@ -91,40 +104,55 @@ class Recorder:
         if batch:
             self._read_batch(batch, total)
 
-    def _read_batch(self, batch: list[tuple[Buffer, int, NDArray[np.uint8]]], total: int) -> None:
+    def _read_batch(self, batch: list[Piece], total: int) -> None:
+        self._fetch(batch, total)
+        self.device.counts.update({"readbacks": 1, "bytes read": total})
+
+    def _fetch(self, batch: list[Piece], total: int) -> None:
+        """Submit, wait, make sure that everything has run, and fill the pieces."""
         # An interrupted map leaves the buffer unusable, so we hold on to it only after a success.
         staging, self._staging = self._staging, None
-        if staging is None or staging.size < total:
-            staging = self.device.buffer(1 << (total - 1).bit_length(), MAP_READ | COPY_DST)
-        offset = 0
+        if staging is None or staging.size < RECEIPT_BYTES + total:
+            size = RECEIPT_BYTES + (1 << (total - 1).bit_length())
+            staging = self.device.buffer(size, MAP_READ | COPY_DST)
+        offset = RECEIPT_BYTES
         for buffer, start, piece in batch:
             self.copy(buffer, start, staging, offset, piece.size)
             offset += piece.size
-        self.submit()
-        staging.raw.map_sync("READ_NOSYNC", 0, total)
+        submits = self._send(receipt=staging.raw)
+        wait_for(staging.raw.map_async("READ_NOSYNC", 0, offset), stops.check)
         mapped = np.frombuffer(staging.raw.read_mapped(copy=False), np.uint8)
-        offset = 0
+        if not self._queue.confirm(submits, mapped[:RECEIPT_BYTES].data.cast("I")):
+            self.device.loss = "the driver cut some of its work short"
+        offset = RECEIPT_BYTES
         for _, _, piece in batch:
             piece[:] = mapped[offset : offset + piece.size]
             offset += piece.size
         del mapped
         staging.raw.unmap()
         self._staging, self._staged = staging, 0
-        self.device.counts.update({"readbacks": 1, "bytes read": total})
+        self.device.require_alive()
 
     def submit(self) -> None:
-        if self._encoder is not None:
-            encoder = self._open()
-            self.discard()
-            self._queue.submit([encoder.finish()])
-            self.device.counts["submits"] += 1
+        """Hand over what has been recorded. This waits only if the GPU may be far behind."""
+        if self._encoder is None:
+            return
+        if self._queue.is_far_ahead:
+            self.wait()
+        else:
+            self._send()
 
     def wait(self) -> None:
         """Block until the GPU has done everything, pending writes included."""
-        self._open()
-        self.submit()
-        self._queue.on_submitted_work_done_sync()
-        self._staged = 0
+        self._fetch([], 0)
+        self.device.counts["waits"] += 1
+
+    def _send(self, receipt: Any = None) -> range:
+        stops.check()
+        encoder, work = self._open(), self._work
+        self.discard()
+        self.device.counts["submits"] += 1
+        return self._queue.submit(encoder, work, receipt)
 
     def discard(self) -> None:
         """Forget what was recorded and not submitted."""

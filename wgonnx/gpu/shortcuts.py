@@ -1,4 +1,4 @@
-"""The only code that reaches into wgpu-py's private parts. It saves host time, and nothing else.
+"""The only code that reaches into wgpu-py's private parts. Results never depend on it.
 
 Each shortcut checks that those parts are as expected, and otherwise leaves wgpu-py alone.
 """
@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+
+WAKE_SECONDS = 0.05
 
 
 @cache
@@ -36,6 +38,14 @@ def speed_up_type_lookup() -> None:
         return parser.parse_type(text)
 
     ffi._parser.parse_type = parse_type
+
+
+def wait_for(promise: Any, meanwhile: Callable[[], None]) -> None:
+    """`promise.sync_wait()`, which has no timeout, with a chance to raise now and then."""
+    if (done := getattr(promise, "_thread_event", None)) is not None:
+        while not done.wait(WAKE_SECONDS):
+            meanwhile()
+    promise.sync_wait()
 
 
 Record = Callable[[Any, Any, Any, int, int], None]

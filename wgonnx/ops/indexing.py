@@ -47,7 +47,7 @@ def in_range(indices: Tensor, size: Dim) -> Tensor:
     valid = exact < size
     if dtypes.limits(indices.dtype)[0] < 0:
         valid, narrow = valid & (exact >= -size), where(narrow < 0, narrow + size, narrow)
-    return checked(narrow, valid, f"an index is out of range for {axis}")
+    return checked(narrow, valid, f"an index is out of range for {axis}", indices)
 
 
 def moved(move: Callable[..., Tensor], *xs: Tensor) -> Tensor:

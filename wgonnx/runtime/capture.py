@@ -64,6 +64,7 @@ class Capture(Tracer):
                 results, pause = stop.arguments, Pause(tuple(self.frames), stop.answer, stop.action)
                 names = self.live_names() + [n for n in self.scope if n.startswith(ANSWER)]
                 alive = {name: self.scope[name] for name in names}
+            self.scope.clear()  # A traced bundle refers back to us, and would keep our buffers.
             plan = (self._machine, self._signature, self._guards, self._readings)
             return Plan(*plan, results, alive, pause, kept)
 

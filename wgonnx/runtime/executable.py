@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from wgonnx.compiler import memory
 from wgonnx.compiler.fuse import Schedule, fuse
 from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.memory import Part
-from wgonnx.gpu.device import COPY_DST, UNIFORM, UNIFORM_ALIGNMENT, Buffer, Layout
-from wgonnx.gpu.recorder import Command
+from wgonnx.gpu.device import UNIFORM_ALIGNMENT, Buffer, Layout
+from wgonnx.gpu.queue import COPY_DST, UNIFORM
+from wgonnx.gpu.recorder import WORK_PER_BYTE, WORK_PER_COMMAND, Command
 from wgonnx.progress import progress
 from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.values import Leaf, Lease, OnDevice, OnHost, Ring
@@ -29,6 +30,8 @@ from wgonnx.wgsl.storage import Storage
 
 CACHED_BIND_GROUPS = 8
 """For each dispatch whose buffers change between runs."""
+SUBMITS_PER_SLICE = 8
+"""A dispatch is sliced only past so many submits' worth of work: small slices idle a big GPU."""
 
 
 @dataclass(eq=False)
@@ -143,7 +146,8 @@ class Executable:
             spare = [0] * (-len(sizes) % (UNIFORM_ALIGNMENT // 4))
             self._words += map(self._number, [*sizes, *spare])
         layout = Layout(bool(sizes), (*writable, *[True] * shader.has_faults), shader.has_steps)
-        work = kernel.work + kernel.workgroups * kernel.lanes
+        traffic = sum(storage.bytes for storage, _ in shader.buffers)
+        work = kernel.work + WORK_PER_BYTE * traffic + WORK_PER_COMMAND
         return Step(
             dispatch,
             shader,
@@ -185,20 +189,22 @@ class Executable:
         if self._uniforms:
             words = np.array([size % 2**32 for size in sizes], np.uint32)[self._words]
             self.machine.recorder.write(self._uniforms, words)
-        self._commands = []
-        for step in self.steps:
-            workgroups, steps, work = (sizes[number] for number in step.numbers)
-            command = Command(
-                step.pipeline,
-                None if step.lent else self._group(step, {}),
-                columns=min(workgroups, GRID_WIDTH),
-                rows=-(-workgroups // GRID_WIDTH),
-                steps=steps if step.layout.has_steps else None,
-                work=work,
-                dispatch=step.dispatch,
-            )
-            self._commands.append((step, command))
+        self._commands = [(step, self._command(step)) for step in self.steps]
         self._symbols = symbols
+
+    def _command(self, step: Step) -> Command:
+        device = self.machine.device
+        workgroups, steps, work = (self._sizes[number] for number in step.numbers)
+        pipeline, group = step.pipeline, None if step.lent else self._group(step, {})
+        columns, rows = min(workgroups, GRID_WIDTH), -(-workgroups // GRID_WIDTH)
+        repeats = (steps, 1) if step.layout.has_steps else None
+        slices = min(-(-work // (SUBMITS_PER_SLICE * device.work_per_submit)), workgroups)
+        if slices > 1:
+            layout = replace(step.layout, has_steps=True)
+            pipeline = device.pipeline(step.dispatch.name, step.shader.sliced_source, layout)
+            columns, rows = min(-(-workgroups // min(slices, GRID_WIDTH)), GRID_WIDTH), 1
+            repeats, work = (steps, -(-workgroups // columns)), work * columns // workgroups
+        return Command(pipeline, group, columns, rows, repeats, work, step.dispatch)
 
     def _allocate(self) -> None:
         self._scratch, self._buffers, self._commands = None, {}, []

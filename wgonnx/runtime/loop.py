@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from wgonnx.errors import ModelError
+from wgonnx.gpu import stops
 from wgonnx.model import Graph, Node
 from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.plan import Runner
@@ -59,6 +60,7 @@ class Loop:
         for trip in itertools.count() if limit is None else range(limit):
             if condition is not None and not condition:
                 break
+            stops.check()
             values = [OnHost(np.array(trip, np.int64), (), is_sizes=True), _GOING, *carried]
             state = {
                 info.name: value

@@ -30,6 +30,12 @@ class Program:
     def plans(self) -> list[Plan]:
         return [plan for plans in self._plans.values() for plan in plans]
 
+    def forget_plans(self) -> list[Plan]:
+        """Trace anew from now on. Weights stay on the device while the returned plans are held."""
+        plans = self.plans
+        self._plans.clear()
+        return plans
+
     def run(
         self, graph: Graph, state: Mapping[str, Datum], kept: tuple[int, ...] = ()
     ) -> list[Datum]:

@@ -105,7 +105,10 @@ _FIRST = Function.of_all("check", "{0}")
 
 
 class Checked(Map):
-    """Its first source. Computing it where the second is false makes the run fail."""
+    """Its first source. Computing it where the second is false makes the run fail.
+
+    A third source, of int64, has the values that the error quotes.
+    """
 
     def __init__(self, sources: Sequence[Tensor], fault: str) -> None:
         super().__init__(_FIRST, sources, sources[0].dtype)
@@ -120,13 +123,17 @@ class Checked(Map):
         return Checked(sources, self.fault)
 
     def rebuilt(self, sources: Sequence[Tensor]) -> Tensor:
-        return checked(sources[0], sources[1], self.fault)
+        return checked(sources[0], sources[1], self.fault, *sources[2:])
 
 
-def checked(x: Tensor, valid: Tensor, fault: str) -> Tensor:
-    """`x`, with an InputError wherever `valid` is false. It costs no extra wait for the GPU."""
+def checked(x: Tensor, valid: Tensor, fault: str, culprit: Tensor | None = None) -> Tensor:
+    """`x`, with an InputError wherever `valid` is false. It costs no extra wait for the GPU.
+
+    The error quotes the element of `culprit`, a tensor of integers, at one such place.
+    """
     if valid.host is None:
-        return Checked([x, valid.expand(x.shape)], fault)
+        quoted = [] if culprit is None else [culprit.cast(dtypes.INT64).expand(x.shape)]
+        return Checked([x, valid.expand(x.shape), *quoted], fault)
     if not valid.host.all():
         raise InputError(fault)
     return x

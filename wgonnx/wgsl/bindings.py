@@ -9,7 +9,18 @@ from wgonnx.tensor import Dim, dtypes
 from wgonnx.tensor.dim import Expr
 from wgonnx.wgsl.storage import Storage
 
-FAULTS = "faults"
+_FAULT_FLAG = "var<storage, read_write> faults: Faults;"
+# Only the first invocation to raise the flag describes its fault. `Machine` reads these words.
+_RAISE_FAULT = """\
+struct Faults { raised: atomic<u32>, number: u32, has_value: u32, low: u32, high: u32 }
+fn raise_fault(number: u32, quoted: vec3u) {
+    if (atomicMax(&faults.raised, 1u) == 0u) {
+        faults.number = number;
+        faults.has_value = quoted.x;
+        faults.low = quoted.y;
+        faults.high = quoted.z;
+    }
+}"""
 
 
 @dataclass(eq=False)
@@ -147,10 +158,10 @@ class Bindings:
     def text(self) -> str:
         declarations = ["var<uniform> sizes: Sizes;"] * bool(self.sizes)
         declarations += [line for b in self.buffers.values() for line in b.declarations()]
-        declarations += [f"var<storage, read_write> {FAULTS}: atomic<u32>;"] * self.has_faults
+        declarations += [_FAULT_FLAG] * self.has_faults
         lines = [f"@group(0) @binding({n}) {text}" for n, text in enumerate(declarations)]
         if self.sizes:
             fields = ", ".join(f"s{number}: u32" for number in range(len(self.sizes)))
             lines.insert(0, f"struct Sizes {{ {fields} }}")
         lines += [text for binding in self.buffers.values() for text in binding.functions()]
-        return "\n".join(lines)
+        return "\n".join(lines + [_RAISE_FAULT] * self.has_faults)

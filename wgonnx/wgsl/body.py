@@ -19,7 +19,7 @@ from wgonnx.tensor.division import by_index, ravel, within
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
 from wgonnx.tensor.leaves import Constant, Hole, Iota, Sizes
-from wgonnx.wgsl.bindings import FAULTS, Bindings
+from wgonnx.wgsl.bindings import Bindings
 from wgonnx.wgsl.storage import Storage
 from wgonnx.wgsl.templates import literal
 
@@ -135,8 +135,9 @@ class Body:
         operands = [self.values(source, places) for source in tensor.sources]
         if isinstance(tensor, Checked):
             fault = self._bindings.word(f"node {tensor.origin[0]!r}: {tensor.fault}")
-            for valid in dict.fromkeys(operands[1]):
-                self.add(f"if ({valid} == 0u) {{ atomicMax(&{FAULTS}, {fault}); }}")
+            for valid, *culprit in dict.fromkeys(zip(*operands[1:], strict=True)):
+                quoted = f"vec3u(1u, {culprit[0]})" if culprit else "vec3u()"
+                self.add(f"if ({valid} == 0u) {{ raise_fault({fault}, {quoted}); }}")
             return operands[0]
         code = tensor.function.code(tensor.sources[tensor.function.free].dtype)
         assert code is not None

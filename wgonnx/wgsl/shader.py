@@ -24,6 +24,7 @@ _BUILTINS = {"subgroup_lane": "subgroup_invocation_id", "subgroup_size": "subgro
 _STEPS = """\
 @group(1) @binding(0) var<uniform> current_step: u32;
 fn step_number() -> u32 { return current_step; }"""
+_SLICES = "@group(1) @binding(1) var<uniform> current_slice: u32;"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,13 @@ class Shader:
     sizes: tuple[Dim | str, ...]
     has_faults: bool
     has_steps: bool
+    entry_points: tuple[str, str]
+    """The one in `source`, and the one that takes its place in `sliced_source`."""
+
+    @property
+    def sliced_source(self) -> str:
+        """The same, for work too long for one submit: each dispatch does a slice of the line."""
+        return self.source.replace(*self.entry_points)
 
 
 def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
@@ -69,7 +77,8 @@ def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
         bindings.of(output.storage, writable=True)
     accessors = _Accessors(dispatch, storages, bindings)
     functions = [accessors.write(verb, name) for verb, name in rendered.accessors]
-    entry = _entry_point(kernel, rendered, bindings)
+    entry = _entry_point(kernel, rendered, bindings, sliced=False)
+    sliced_entry = f"{_SLICES}\n\n{_entry_point(kernel, rendered, bindings, sliced=True)}"
     has_steps = not dim.same(kernel.steps, 1) or "step_number()" in rendered.text
     sections = [bindings.text(), *[_STEPS] * has_steps, *functions, rendered.text, entry]
     source = "\n\n".join([f"const LANES = {kernel.lanes}u;", *sections])
@@ -81,14 +90,17 @@ def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
         sizes=tuple(bindings.sizes),
         has_faults=bindings.has_faults,
         has_steps=has_steps,
+        entry_points=(entry, sliced_entry),
     )
 
 
-def _entry_point(kernel: Kernel, rendered: Rendered, bindings: Bindings) -> str:
+def _entry_point(kernel: Kernel, rendered: Rendered, bindings: Bindings, *, sliced: bool) -> str:
     signature = re.search(r"fn kernel\(([^)]*)\)", rendered.text)
     assert signature, f"{kernel.template} has no fn kernel"
     extras = [name for name in re.findall(r"(\w+):", signature[1]) if name in _BUILTINS]
     builtins = "".join(f", @builtin({_BUILTINS[name]}) {name}: u32" for name in extras)
+    builtins += ", @builtin(num_workgroups) grid: vec3u" * sliced
+    first = "current_slice * grid.x" if sliced else f"id.y * {GRID_WIDTH}u"
     items = dict(kernel.parameters).get("items")
     count = kernel.workgroups
     if items is not None:
@@ -96,12 +108,12 @@ def _entry_point(kernel: Kernel, rendered: Rendered, bindings: Bindings) -> str:
         call += f"{{ kernel({', '.join(['item', *extras])}); }}"
     else:
         call = f"kernel({', '.join(['group', 'lane', *extras])});"
-        if isinstance(count, Expr) or count > GRID_WIDTH or kernel.unbaked:
+        if sliced or isinstance(count, Expr) or count > GRID_WIDTH or kernel.unbaked:
             call = f"if (group < {bindings.word(count, 'groups')}) {{ {call} }}"
     return f"""\
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32{builtins}) {{
-    let group = id.y * {GRID_WIDTH}u + id.x;
+    let group = {first} + id.x;
     {call}
 }}"""
 

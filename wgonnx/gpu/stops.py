@@ -1,0 +1,77 @@
+"""Stops a run for Ctrl-C or for its time limit, at a point where that breaks nothing.
+
+Python raises KeyboardInterrupt between any two instructions. Inside wgpu-py that can leave a lock
+held for good, and inside a finaliser the exception is swallowed. So while a run lasts, our handler
+raises at once only in code that can bear it, and leaves a note that the next `check` acts on.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it, at ten times the cost.
+import math
+import threading
+import time
+from types import FrameType
+
+from wgonnx.errors import RunTimeoutError
+
+
+class _Watch(threading.local):
+    interrupted = False
+    deadline = math.inf
+    timeout = math.inf
+
+
+_watch = _Watch()
+
+
+class Stoppable:
+    """While this is entered, `check` raises after a Ctrl-C, or after `timeout` seconds."""
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self._timeout = math.inf if timeout is None else timeout
+
+    def __enter__(self) -> None:
+        # A program that has set a handler of its own keeps it.
+        self._handles = (
+            _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler
+            and threading.current_thread() is threading.main_thread()
+        )
+        if self._handles:
+            _signal.signal(_signal.SIGINT, _interrupt)
+        self._outer = _watch.deadline, _watch.timeout
+        own = time.monotonic() + self._timeout, self._timeout
+        _watch.deadline, _watch.timeout = min(self._outer, own)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        _watch.deadline, _watch.timeout = self._outer
+        if self._handles:
+            try:
+                _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+            finally:
+                interrupted, _watch.interrupted = _watch.interrupted, False
+            if interrupted and kind is not KeyboardInterrupt:
+                raise KeyboardInterrupt
+
+
+def check() -> None:
+    """Raise if this thread's run should stop."""
+    if _watch.interrupted:
+        raise KeyboardInterrupt
+    if time.monotonic() > _watch.deadline:
+        raise RunTimeoutError(f"the run was stopped at its timeout of {_watch.timeout:g} s")
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    insists, _watch.interrupted = _watch.interrupted, True
+    if insists or not _is_delicate(frame):
+        raise KeyboardInterrupt
+
+
+def _is_delicate(frame: FrameType | None) -> bool:
+    """Whether wgpu-py, or the code that manages it, is somewhere on the stack."""
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).startswith(("wgpu.", "wgonnx.gpu.")):
+            return True
+        frame = frame.f_back
+    return False
