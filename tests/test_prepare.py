@@ -235,6 +235,8 @@ def test_bad_sizes_are_refused(options, message):
     [
         ("(float[n, 3] x) => (y) { y = MatMul(x, x3) }", "MatMul node 'y'"),
         ("() => (y) { y = ConstantOfShape(huge) }", "past the limit"),
+        ("() => (y) { y = If() }", "lacks the input"),
+        ("(seq(float[2]) s) => (y) { y = SequenceAt(s, x3) }", "shape is not known"),
     ],
 )
 def test_a_model_that_no_input_fits_is_refused(graph, message):

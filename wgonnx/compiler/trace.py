@@ -142,8 +142,10 @@ def _check_limits(x: Tensor) -> None:
 
 
 def _described(value: Value) -> str:
+    if isinstance(value, list):
+        return f"a sequence of {len(value)}"
     if not isinstance(value, Tensor):
-        return "no value" if value is None else f"a sequence of {len(value)}"
+        return "no value" if value is None else "a value whose shape is not known"
     text = f"{dtypes.name(value.dtype):7} {dim.show(value.shape)}"
     if value.host is not None and value.host.size <= SHOWN_VALUES:
         text += f" = {value.host.tolist()}"

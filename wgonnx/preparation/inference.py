@@ -129,7 +129,7 @@ class Inference(Tracer):
         if lack := _lack(node):
             return self._unresolved(node, f"wgonnx does not have {lack}")
         inputs = [self._input(name) for name in node.inputs]
-        if node.op == "If" and isinstance(inputs[0], Outline):
+        if node.op == "If" and inputs and isinstance(inputs[0], Outline):
             inputs[0] = Opaque([], dtypes.BOOL)
         outlines = [x for x in inputs if isinstance(x, Outline) and not x.is_empty]
         if node.op not in _TAKE_OUTLINES and any(x.dtype is None for x in outlines):
