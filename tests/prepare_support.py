@@ -1,7 +1,5 @@
 """Holds a prepared model's types against the values that ONNX Runtime produces."""
 
-import re
-
 import numpy as np
 import onnx
 from onnx import helper
@@ -50,9 +48,10 @@ def assert_fit(model, arrays):
             dtype = helper.tensor_dtype_to_np_dtype(infos[name].type.tensor_type.elem_type)
             assert (dtype, len(shapes[name])) == (array.dtype, array.ndim), name
             claims += [(name, *pair) for pair in zip(shapes[name], array.shape, strict=True)]
-    sizes = {claim: size for _, claim, size in claims if re.fullmatch(r"\D[\w.]*", str(claim))}
+    claims = [(name, str(claim).replace(".", "_"), size) for name, claim, size in claims]
+    sizes = {claim: size for _, claim, size in claims if claim.isidentifier()}
     for name, claim, size in claims:
-        claimed = sizes[claim] if claim in sizes else eval(str(claim), dict(sizes))
+        claimed = eval(claim, dict(sizes))
         assert claimed == size, f"{name}: {claim} is {size}, not {claimed}"
 
 

@@ -184,7 +184,7 @@ class _Names:
         def named(atom: Atom) -> Dim:
             text = self._names.get(dim.as_dim(atom))
             if text is None and not atom.args and atom not in self._invented:
-                text = atom.text if atom.text.isidentifier() else f"({atom.text})"
+                text = atom.text if re.fullmatch(r"[\w.]+", atom.text) else f"({atom.text})"
             if text is None:
                 return rebuilt(atom, map(self._in_names, atom.args))
             return dim.from_atom("symbol", (), text, atom.low, atom.high)
