@@ -5,13 +5,12 @@ import pytest
 
 from support import Counting, assert_same, ort_oracle, parse, random
 from wgonnx import InputError, Session
+from wgonnx.runtime.machine import FAULT
 
 LAYERS, WIDTH, WORDS, POSITIONS = 2, 64, 50, 128
 SLOTS = [f"{kind}{layer}" for layer in range(LAYERS) for kind in ("key", "value")]
 DISPATCHES_PER_LAYER = 9
 """Norm, QKV, append, attention, out, norm, gate and up, their product, down."""
-STATUS_BYTES = 20
-"""A readback also carries the fault flag, and the proof that the GPU ran every submit."""
 
 PRELUDE = """
     x0 = Gather(embedding, ids)
@@ -134,7 +133,7 @@ def test_a_step_replays_and_moves_only_tokens_and_logits(fused, monkeypatch):
     assert max(step["dispatches"] for step in later) <= DISPATCHES_PER_LAYER * LAYERS + 6
     for step in later[1:]:
         assert (step["readbacks"], step["copies"]) == (1, 2)  # The logits and the fault flag.
-        assert step["bytes read"] <= 4 * WORDS + STATUS_BYTES
+        assert step["bytes read"] == 4 * WORDS + FAULT.itemsize
         assert step["bytes written"] < 4096
 
 
