@@ -114,6 +114,8 @@ class Body:
                 return self.values(tensor.source, tuple(map(tensor.locate, places)))
             case Map():
                 return self._map(tensor, places)
+            case Pad() if self._is_plain_read(tensor.source):
+                return self._padded(tensor, places)
             case Pad() | Concat():
                 return self._joined(tensor, places)
             case Pick():
@@ -145,6 +147,27 @@ class Body:
             code = f"extractBits({code}, 0u, {bits}u)"  # Narrow integers wrap around.
         return [self.let(code.format(*scalars)) for scalars in zip(*operands, strict=True)]
 
+    def _is_plain_read(self, tensor: Tensor) -> bool:
+        base = views.under(tensor, views.Mapping, Pad)
+        return base in self._storages and base is not self._opened
+
+    def _padded(self, tensor: Pad, places: Places) -> list[str]:
+        """Reads first and chooses afterwards, since WebGPU makes a read past a buffer harmless.
+
+        Branches would split up vec4 loads, and SwiftShader takes exponential time over many.
+        """
+        ((source, start),) = tensor.pieces
+        tests = [self._inside(place, source.shape, start, tensor.shape) for place in places]
+        (fill,) = self.values(tensor.sources[1], ((),))
+        wanted = tuple(place for place, test in zip(places, tests, strict=True) if test != "false")
+        found = iter(self.values(source, _moved(wanted, start)))
+        return [
+            fill
+            if test == "false"
+            else self.let(f"select({fill}, {next(found)}, {self.let(test)})")
+            for test in tests
+        ]
+
     def _joined(self, tensor: Pad | Concat, places: Places) -> list[str]:
         pieces = tensor.pieces
         conditions = [
@@ -155,8 +178,7 @@ class Body:
             return [self.values(tensor, (place,))[0] for place in places]
         branches: list[Branch] = []
         for condition, (piece, start) in zip(conditions[0], pieces, strict=True):
-            moved = tuple(tuple(c - s for c, s in zip(p, start, strict=True)) for p in places)
-            branches.append((condition, partial(self.values, piece, moved)))
+            branches.append((condition, partial(self.values, piece, _moved(places, start))))
         if isinstance(tensor, Pad):
             branches.append(("true", partial(self.values, tensor.sources[1], ((),) * len(places))))
         return self._choose(branches, dtypes.wgsl(tensor.dtype), len(places))
@@ -217,6 +239,10 @@ class Body:
     def _new_name(self) -> str:
         self._names += 1
         return f"t{self._names}"
+
+
+def _moved(places: Places, origin: Shape) -> Places:
+    return tuple(tuple(c - o for c, o in zip(place, origin, strict=True)) for place in places)
 
 
 def _unpack(word: str, place: str, dtype: dtypes.DType) -> str:
