@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import json
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,14 +99,8 @@ class Profile:
         return f"{text.table(_HEADERS, rows, right='ms,Share,Calls')}\n\n{self._summary()}"
 
     def _repr_html_(self) -> str:
-        def row(tag: str, cells: Sequence[str]) -> str:
-            return f"<tr>{''.join(f'<{tag}>{_escaped(cell)}</{tag}>' for cell in cells)}</tr>"
-
-        body = "\n".join(row("td", [*cells, ", ".join(nodes)]) for cells, nodes in self._rows())
-        return (
-            f"<table>\n<caption>{_escaped(self._summary())}</caption>\n"
-            f"<thead>{row('th', _HEADERS)}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
-        )
+        rows = [(*cells, ", ".join(nodes)) for cells, nodes in self._rows()]
+        return text.html_table(_HEADERS, rows, self._summary())
 
     def _rows(self) -> list[tuple[list[str], list[str]]]:
         """The slowest kernel first."""
@@ -169,7 +162,3 @@ def _shortened(nodes: list[str]) -> str:
     if len(nodes) > SHOWN_NODES:
         nodes = [*nodes[: SHOWN_NODES - 2], f"{len(nodes) - SHOWN_NODES + 1} more", nodes[-1]]
     return ", ".join(nodes)
-
-
-def _escaped(cell: str) -> str:
-    return html.escape(text.plain(cell))

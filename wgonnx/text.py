@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterable, Sequence
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
@@ -45,3 +46,21 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: str =
         return space + cell if to_right else cell + space
 
     return "\n".join("  ".join(map(padded, row, widths, numeric)).rstrip() for row in cells)
+
+
+def html_table(headers: Sequence[str], rows: Iterable[Sequence[object]], caption: str) -> str:
+    """A table for a notebook, in which no cell can be taken for markup."""
+
+    def element(tag: str, content: object) -> str:
+        # Jupyter typesets whatever stands between dollar signs, unless they lie in two elements.
+        escaped = html.escape(plain(content)).replace("$", "<span>$</span>")
+        return f"<{tag}>{escaped}</{tag}>"
+
+    def row(tag: str, cells: Sequence[object]) -> str:
+        return f"<tr>{''.join(element(tag, cell) for cell in cells)}</tr>"
+
+    body = "\n".join(row("td", cells) for cells in rows)
+    return (
+        f"<table>\n{element('caption', caption)}\n"
+        f"<thead>{row('th', headers)}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+    )

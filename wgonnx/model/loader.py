@@ -13,8 +13,10 @@ _BEFORE_OPSET_IMPORTS = (1, 2)
 """The versions of the file format in which every model was implicitly at opset 1."""
 
 
-def load(source: Source | Skeleton) -> Model:
+def load(source: Source | Skeleton | Model) -> Model:
     """Read and check a model from a path, bytes or a ModelProto, which is left as it is."""
+    if isinstance(source, Model):
+        return source
     skeleton = source if isinstance(source, Skeleton) else open_skeleton(source)
     try:
         return _build(skeleton)
