@@ -33,6 +33,10 @@ def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def _demo(parser: ArgumentParser) -> None:
+    parser.add_argument("--live", action="store_true", help="draw digits yourself, in a window")
+
+
 def _feeds(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("feeds", "NAME= may be left out if the model has one input.")
     for flags, value, meaning in (
@@ -106,7 +110,7 @@ def _prepare(parser: ArgumentParser) -> None:
 
 
 _COMMANDS: dict[str, tuple[str, *tuple[Callable[[ArgumentParser], None], ...]]] = {
-    "demo": ("read ten handwritten digits, to see that the GPU works",),
+    "demo": ("read ten handwritten digits, to see that the GPU works", _demo),
     "info": ("describe a model, and say whether wgonnx can run it", _model, _json),
     "infer": ("run a model and print its results", _model, _feeds, _infer, _json),
     "bench": ("time a model, and each of its kernels", _model, _feeds, _bench, _json),

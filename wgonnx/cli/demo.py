@@ -13,6 +13,7 @@ from rich.text import Text
 
 import wgonnx
 from wgonnx import demo
+from wgonnx.cli.files import import_extra
 
 # Indexed by upper pixel + 2 * lower pixel, since a character is twice as tall as it is wide.
 BLOCKS = " ▀▄█"
@@ -22,6 +23,8 @@ INK = 0.35
 
 def run(args: Namespace) -> int:
     """Print the adapter, each digit with its prediction, and the time."""
+    if args.live:
+        return _live()
     images = demo.sample_digits()
     start = time.perf_counter()
     session = wgonnx.Session(demo.MODEL)
@@ -49,6 +52,15 @@ def run(args: Namespace) -> int:
         raise wgonnx.DeviceError(
             f"The predictions should be 0 to 9: results on {session.adapter} cannot be trusted."
         )
+    return 0
+
+
+def _live() -> int:
+    for module in ("glfw", "rendercanvas", "PIL"):
+        import_extra(module, "live", "the live window")
+    from wgonnx.demo.live import window
+
+    window.show()
     return 0
 
 
