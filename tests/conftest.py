@@ -10,6 +10,8 @@ import wgonnx.session
 
 # Every test also checks that no kernel depends on what its buffers held before.
 os.environ.setdefault("WGONNX_POISON", "1")
+# ONNX Runtime reports to its maker as soon as it is imported, and tests use no network.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # No test sees what the user has tuned, or adds to it.
 _cache = tempfile.TemporaryDirectory(prefix="wgonnx-tests-")
 os.environ["WGONNX_CACHE_DIR"] = _cache.name
