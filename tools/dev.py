@@ -4,6 +4,7 @@
     python tools/dev.py test [ARG...]    run the tests; the arguments go to pytest
     python tools/dev.py lint             ruff and mypy
     python tools/dev.py wheel            build a wheel, install it elsewhere and run its demo
+    python tools/dev.py notebooks        execute the notebooks; with --quick, those without PyTorch
 
 The project is installed into .venv, and again whenever pyproject.toml changes. A computer with
 no Vulkan, Metal or DX12 adapter gets a software driver.
@@ -23,6 +24,8 @@ import drivers
 from drivers import ROOT, SetupError, Variables, must_run, run
 
 VENV = ROOT / ".venv"
+NOTEBOOKS_VENV = VENV / "notebooks"
+"""Apart from the tests', because transformers holds other packages back to older versions."""
 PIP_INSTALL = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check")
 ADAPTER_PROBE = """
 import sys, wgpu
@@ -43,13 +46,14 @@ def make_venv(venv: Path) -> None:
         raise SetupError("On Debian or Ubuntu, first run: sudo apt install python3-venv")
 
 
-def install(extra: str = "") -> None:
-    """Install the project into .venv, with one of its extras, unless that is up to date."""
-    make_venv(VENV)
+def install(extra: str = "", venv: Path = VENV) -> None:
+    """Install the project, with one of its extras, unless that is up to date."""
+    make_venv(venv)
     wanted = (ROOT / "pyproject.toml").read_bytes()
-    stamp = VENV / f"installed-{extra or 'base'}.toml"
+    stamp = venv / f"installed-{extra or 'base'}.toml"
     if not stamp.exists() or stamp.read_bytes() != wanted:
-        must_run(program("python"), *PIP_INSTALL, "--editable", f".[{extra}]" if extra else ".")
+        project = f".[{extra}]" if extra else "."
+        must_run(program("python", venv), *PIP_INSTALL, "--editable", project)
         stamp.write_bytes(wanted)
 
 
@@ -95,6 +99,14 @@ def pytest(arguments: Sequence[str], variables: Variables) -> int:
     return run(program("pytest"), "-n", "auto", *arguments, variables=variables)
 
 
+def notebooks(*arguments: str) -> int:
+    """Execute the notebooks, with no more packages than they need."""
+    install()
+    install("notebooks" if "--quick" in arguments else "notebooks-torch", NOTEBOOKS_VENV)
+    python = program("python", NOTEBOOKS_VENV)
+    return run(python, "tools/notebooks.py", *arguments, variables=ensure_adapter())
+
+
 def lint() -> int:
     """Run every static check, so that one failure does not hide another."""
     install("dev")
@@ -121,8 +133,8 @@ def main() -> int | str:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("command", choices=("demo", "test", "lint", "wheel"))
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for pytest or the demo")
+    parser.add_argument("command", choices=("demo", "test", "lint", "wheel", "notebooks"))
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the program that runs")
     args = parser.parse_args()
     if args.arguments and args.command in ("lint", "wheel"):
         parser.error(f"{args.command} takes no arguments")
@@ -131,6 +143,8 @@ def main() -> int | str:
             return demo(*args.arguments)
         if args.command == "test":
             return test(*args.arguments)
+        if args.command == "notebooks":
+            return notebooks(*args.arguments)
         return lint() if args.command == "lint" else wheel()
     except SetupError as error:
         return str(error)

@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  # The tests, Tint, the linters and the wheel.
+  # The tests, Tint, the linters, the wheel and the quick notebooks.
   linux:
     runs-on: ubuntu-latest
     timeout-minutes: 45
@@ -34,7 +34,7 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 20
-      - run: sudo apt-get update && sudo apt-get install -y mesa-vulkan-drivers libvulkan1
+      - run: sudo apt-get update && sudo apt-get install -y mesa-vulkan-drivers libvulkan1 xvfb xdotool
       - run: .ci/run
 
   # Metal on macOS, and DX12's software adapter on Windows.
