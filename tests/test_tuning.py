@@ -14,8 +14,9 @@ from cli_support import printed, report, saved
 from support import Counting, assert_same, ort_oracle, parse, random
 from wgonnx.gpu.device import default_device
 from wgonnx.kernels import matmul
-from wgonnx.tuning import choices, search
-from wgonnx.tuning.choices import Choice, Choices, Problem
+from wgonnx.runtime import choices
+from wgonnx.runtime.choices import Choice, Choices, Problem
+from wgonnx.tuning import search
 
 FEEDS = {"x": random(20, 8)}
 DEFAULT, OTHER, THIRD = (matmul.RegisterTile(rows) for rows in (1, 2, 3))
@@ -176,7 +177,7 @@ def test_another_driver_or_version_starts_afresh(monkeypatch):
 
 WRITER = """
 import sys, types
-from wgonnx.tuning.choices import Choice, Choices, Problem
+from wgonnx.runtime.choices import Choice, Choices, Problem
 kept = Choices(types.SimpleNamespace(info={}, features=()), "gpu")
 print(flush=True), input()
 for size in range(200):

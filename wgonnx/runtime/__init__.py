@@ -2,6 +2,7 @@
 
 values       what passes between plans: arrays on the host, and buffers on the device
 weights      reads views of weights piece by piece
+choices      the kernel variants that tuning has found, kept on disk
 machine      what a session owns on its device
 executable   a schedule with its pipelines, buffers and bind groups
 signature    what a plan may assume about its arguments

@@ -15,6 +15,7 @@ from wgonnx.errors import InputError
 from wgonnx.gpu.adapters import is_software
 from wgonnx.gpu.device import Buffer, Device
 from wgonnx.gpu.recorder import Recorder
+from wgonnx.runtime.choices import Choices
 from wgonnx.runtime.values import (
     Datum,
     Fixed,
@@ -29,7 +30,6 @@ from wgonnx.runtime.weights import arranged, pieces
 from wgonnx.tensor import Target, Tensor, dtypes
 from wgonnx.tensor.core import fingerprint
 from wgonnx.tensor.views import is_arrangement
-from wgonnx.tuning.choices import Choices
 from wgonnx.wgsl.storage import Storage
 
 MAX_BINDINGS = 16

@@ -17,9 +17,9 @@ from typing import Any
 from wgonnx.closeness import departure
 from wgonnx.errors import DeviceError, InputError, UnsupportedError
 from wgonnx.profiling import timed
+from wgonnx.runtime.choices import Choice, Choices, Problem
 from wgonnx.runtime.program import Program
 from wgonnx.tensor.core import ORIGIN
-from wgonnx.tuning.choices import Choice, Choices, Problem
 from wgonnx.wgsl.shader import Dispatch
 
 MARGIN = 0.9

@@ -10,8 +10,8 @@ from typing import Any
 
 from wgonnx.errors import InputError
 from wgonnx.progress import progress
+from wgonnx.runtime.choices import Choice, Choices, Problem
 from wgonnx.runtime.program import Program
-from wgonnx.tuning.choices import Choice, Choices, Problem
 from wgonnx.tuning.search import Contest, Run, Search, untried
 
 BUDGET_SECONDS = 60.0
