@@ -1,16 +1,19 @@
 """Chat with SmolLM2-135M-Instruct. Its key/value cache stays on the GPU, and grows there.
 
-    pip install torch transformers onnxruntime
-    python tools/zoo.py smollm2 --dir models     # once: downloads and exports it
-    pip install wgonnx "tokenizers>=1.0" huggingface_hub
+The model does not come with wgonnx. In a clone of its repository, the second line downloads it
+from Hugging Face and exports it, once. The result takes 650 MB.
+
+    pip install . torch transformers onnxruntime
+    python tools/zoo.py smollm2 --dir models
     python examples/chat.py models/smollm2/model.onnx
 
+An empty line ends the chat. Any export with the input names that Optimum gives a decoder will do.
 The zoo's smollm2-q4 is a third of the size and faster, but its answers are much worse.
-It takes any export with the input names that Optimum gives a decoder. An empty line ends it.
 """
 
 import argparse
 import sys
+from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -76,14 +79,19 @@ def questions():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", help="an ONNX file")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model", nargs="?", default="models/smollm2/model.onnx", type=Path)
     parser.add_argument("--tokenizer", help="a tokenizer.json; by default, SmolLM2's is downloaded")
     parser.add_argument("--max-tokens", type=int, default=256, help="for each reply")
     args = parser.parse_args()
+    if not args.model.is_file():
+        raise SystemExit(f"There is no {args.model}.\n\n{__doc__}")
 
-    recipe = args.tokenizer or hf_hub_download(REPOSITORY, "tokenizer.json")
-    tokenizer = Tokenizer.from_file(recipe).compile()
+    tokenizer = Tokenizer.from_file(args.tokenizer or hf_hub_download(REPOSITORY, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0.
+        tokenizer = tokenizer.compile()
     decoder = Decoder(args.model)
     opening = f"{START}system\n{SYSTEM}"
     for question in questions():

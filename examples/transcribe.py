@@ -1,8 +1,10 @@
 """Transcribe speech with Whisper. The encoder's output and the decoder's cache stay on the GPU.
 
-python examples/export_whisper.py whisper-tiny     # once; it needs torch and transformers
-pip install wgonnx "tokenizers>=1.0"
-python examples/transcribe.py whisper-tiny speech.wav
+In a clone of wgonnx's repository, the second line downloads the model and exports it, once:
+
+    pip install . torch transformers
+    python examples/export_whisper.py whisper-tiny
+    python examples/transcribe.py whisper-tiny speech.wav
 """
 
 import argparse
@@ -59,7 +61,9 @@ def main():
     parser.add_argument("--language", default="en")
     args = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(str(args.folder / "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(str(args.folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0.
+        tokenizer = tokenizer.compile()
     marks = ["startoftranscript", args.language, "transcribe", "notimestamps", "endoftext"]
     *prompt, end = (tokenizer.token_to_id(f"<|{mark}|>") for mark in marks)
     if None in prompt:
