@@ -7,6 +7,8 @@ import tempfile
 import pytest
 
 import wgonnx.session
+from shader_lint import complaints
+from wgonnx.gpu.device import Device
 
 # Every test also checks that no kernel depends on what its buffers held before.
 os.environ.setdefault("WGONNX_POISON", "1")
@@ -15,6 +17,19 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # No test sees what the user has tuned, or adds to it.
 _cache = tempfile.TemporaryDirectory(prefix="wgonnx-tests-")
 os.environ["WGONNX_CACHE_DIR"] = _cache.name
+
+
+@pytest.fixture(autouse=True, scope="session")
+def lint_every_shader():
+    create = Device._create_pipeline
+
+    def linted(device, name, source, layout):
+        assert not complaints(source), f"in the {name} shader"
+        return create(device, name, source, layout)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Device, "_create_pipeline", linted)
+        yield
 
 
 @pytest.fixture

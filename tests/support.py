@@ -1,5 +1,10 @@
 """Builds small models from text or from one node, and checks them against another runtime."""
 
+import functools
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -85,6 +90,26 @@ def check_node(op, inputs, *, oracle=ort_oracle, rtol=1e-4, atol=1e-5, **options
 
 
 reference_oracle = ReferenceEvaluator
+
+
+def in_new_process(test):
+    """Decorates a test with no arguments that could harm the process in which it runs."""
+
+    @functools.wraps(test)
+    def launch():
+        code = f"from {test.__module__} import {test.__name__} as test; test.__wrapped__()"
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        done = subprocess.run(
+            [sys.executable, "-c", code],
+            env=variables,
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr
+
+    return launch
 
 
 class Counting:

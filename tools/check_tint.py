@@ -35,15 +35,30 @@ def dawn_package() -> Path:
 def compile_all(shaders: list[Path]) -> shader_check.Verdicts:
     """Make a module and a pipeline of each shader."""
     command = ["node", str(ROOT / "tools" / "tint_compile.mjs"), str(dawn_package() / "index.js")]
-    sources = {path: with_directives(path.read_text(encoding="utf-8")) for path in shaders}
+    sources = {path: path.read_text(encoding="utf-8") for path in shaders}
+    sources = {path: with_directives(without_longs(text)) for path, text in sources.items()}
     return shader_check.ask(command, sources)
 
 
 def with_directives(source: str) -> str:
     """Add the directive that Tint demands and wgpu rejects, keeping the line numbers."""
-    source = source.replace("vec2<u64>", "vec4u")  # A native extension, which Tint does not have.
-    source = re.sub(r"(fn \w+_longs\(x: vec4u\) -> vec4u \{)[^}]*", r"\1 return x; ", source)
     return f"enable subgroups; {source}" if shader_check.uses_subgroups(source) else source
+
+
+def without_longs(source: str) -> str:
+    """The standard twin of a shader that moves each vec4 as two u64, which Tint does not have.
+
+    Only the type of the buffers' cells and the two functions that convert them are changed, to
+    ones of the same size. Tint sees all else as it is, and rejects any other use of u64.
+    """
+    source = re.sub(r"(var<storage, \w+> \w+: array<)vec2<u64>>", r"\1vec4u>", source)
+    return re.sub(
+        r"fn (split|join)_longs\([^}]*}",
+        lambda found: (
+            f"fn {found[1]}_longs(x: vec4u) -> vec4u {{ return x; }}" + "\n" * found[0].count("\n")
+        ),
+        source,
+    )
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ fn angle_of(rise: f32, run: f32) -> f32 {
 }
 
 fn atan_f32(x: f32) -> f32 {
-    return copy_sign(angle_of(abs(x), 1.0), x);
+    return select(copy_sign(angle_of(abs(x), 1.0), x), x, is_nan(x));
 }
 
 fn asin_f32(x: f32) -> f32 {

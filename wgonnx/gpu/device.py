@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import os
 import threading
@@ -15,9 +16,10 @@ from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from wgonnx.errors import DeviceError, InputError
+from wgonnx.errors import DeviceError, InputError, UnsupportedError
 from wgonnx.gpu import adapters, stops
 from wgonnx.gpu.queue import COPY_DST, COPY_SRC, STORAGE, UNIFORM, Queue
+from wgonnx.wgsl.workgroup import workgroup_bytes
 
 COMPUTE_STAGE = 4
 UNIFORM_ALIGNMENT = 256
@@ -157,6 +159,12 @@ class Device:
 
     def _create_pipeline(self, name: str, source: str, layout: Layout) -> Any:
         stops.check()
+        limit = self.limits["max-compute-workgroup-storage-size"]
+        if (needed := workgroup_bytes(source)) > limit:
+            raise UnsupportedError(
+                f"the {name} kernel needs {needed:,} bytes of workgroup memory, "
+                f"and {self.description} has {limit:,}"
+            )
         if folder := os.environ.get("WGONNX_DUMP_SHADERS"):
             digest = hashlib.sha256(source.encode()).hexdigest()[:12]
             Path(folder).mkdir(parents=True, exist_ok=True)
@@ -289,8 +297,27 @@ def device_for(given: Any) -> Device:
         return _wrappers.get(id(given)) or Device(given)
 
 
+def device_of(buffer: Any) -> Device:
+    """The device that a user's wgpu buffer lives on."""
+    import wgpu
+
+    if not isinstance(buffer, wgpu.GPUBuffer):
+        raise InputError(f"from_buffer takes a wgpu.GPUBuffer, not a {type(buffer).__name__}")
+    return device_for(buffer._device)  # WebGPU has no public way to ask.
+
+
 def _refuse_fork() -> None:
     """The child of a process that has any device hangs even on a new one."""
     for reference in _wrappers.valuerefs():
         if (device := reference()) is not None:
             device.require_same_process()
+
+
+def _abandon_devices() -> None:
+    """Releasing a device waits for driver threads, which a forked child lacks. So it never does."""
+    for device in _wrappers.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_devices)

@@ -1,4 +1,4 @@
-"""The only code that reaches into wgpu-py's private parts. Results never depend on it.
+"""Shortcuts through wgpu-py's private parts, for speed. Results never depend on them.
 
 Each shortcut checks that those parts are as expected, and otherwise leaves wgpu-py alone.
 """

@@ -25,6 +25,21 @@ MAX_RANK = 32
 MAX_ELEMENTS = 2**31 - 1
 """Elements of one tensor: shaders address them with 32-bit integers."""
 
+MAX_STRINGS = 2**24
+"""Elements of one tensor of strings, which lives on the host."""
+
+MAX_CHARACTERS = 2**28
+"""Characters that one node may join together."""
+
+MAX_PIECES = 100_000
+"""Tensors into which one node may split another."""
+
+
+def check_strings(count: int) -> None:
+    """Refuse a tensor of so many strings, if that is too many."""
+    if count > MAX_STRINGS:
+        raise ModelError(f"a tensor of {count:,} strings is past the limit of {MAX_STRINGS:,}")
+
 
 def check_shape(shape: Sequence[int]) -> None:
     """Refuse a tensor shape that is impossible or past the limits."""

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from wgonnx.errors import ModelError, require, require_fit
 from wgonnx.model import ValueInfo
+from wgonnx.model.limits import MAX_PIECES
 from wgonnx.ops.registry import Size, op
 from wgonnx.tensor import Dim, Tensor, Value, concat, constant, dim, sizes, stack
 from wgonnx.tensor.joins import require_same_type
@@ -92,10 +93,12 @@ def SplitToSequence(
     lengths = dims_of(split)
     if split.rank == 0:
         (step,) = lengths
+        require(step > 0, f"split is {step}, but must be positive")
+        count = dim.hint(dim.ceil_div(size, step))
+        require_fit(count <= MAX_PIECES, f"{count:,} pieces are past the limit of {MAX_PIECES:,}")
         # The standard ignores keepdims beside a split, but PyTorch's unbind spells out the 1.
         if step == 1 and not keepdims:
             return [x.at(axis, n) for n in range(size)]
-        require(step > 0, f"split is {step}, but must be positive")
         lengths = [dim.minimum(step, size - n * step) for n in range(dim.ceil_div(size, step))]
     fits = all(length >= 0 for length in lengths) and sum(lengths) == size
     require_fit(fits, f"cannot split an axis of size {size} into {dim.show(lengths)}")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.errors import UnsupportedError, require, require_fit
+from wgonnx.model.limits import MAX_CHARACTERS, check_strings
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, broadcast_shapes, dim, host
 from wgonnx.tensor.dtypes import BOOL, INT64, STRING
@@ -26,7 +27,15 @@ def StringConcat(x: Tensor, y: Tensor) -> Tensor:
     """Host: works on strings."""
     _require_strings(x, y)
     shape = broadcast_shapes(x.shape, y.shape)
-    return host().apply(lambda a, b: [a + b], [x, y], [(STRING, shape)])[0]
+    check_strings(dim.hint(dim.product(shape)))
+    return host().apply(_joined, [x, y], [(STRING, shape)])[0]
+
+
+def _joined(a: Array, b: Array) -> list[Array]:
+    length = sum(sum(map(len, side.flat)) for side in np.broadcast_arrays(a, b))
+    fault = f"its result of {length:,} characters is past the limit of {MAX_CHARACTERS:,}"
+    require(length <= MAX_CHARACTERS, fault)
+    return [a + b]
 
 
 @op(lazy_strings=True)

@@ -6,7 +6,7 @@ again and this time gets what it asked for.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,13 @@ from wgonnx.runtime.values import Bundle, Datum, Fixed, Leaf, OnHost, map_leaves
 from wgonnx.tensor import Dim, Tensor, Value, dim, dtypes, sizes
 from wgonnx.tensor.core import Rewriter, postorder
 from wgonnx.tensor.launches import Call, Launch
-from wgonnx.tensor.leaves import MAX_SIZES, Input
+from wgonnx.tensor.leaves import MAX_SIZES, Input, Sizes
 from wgonnx.tensor.queries import Blank, hosted_by
 
 ANSWER = "\0answer "
 """Begins the names under which a node's answers wait in scope. No ONNX value is named so."""
+MAX_INTRICACY = 200
+"""A size can double in length with every node. One that is past this is tied to its value."""
 
 
 class _Paused(Exception):  # noqa: N818 (it is no error)
@@ -84,7 +86,7 @@ class Capture(Tracer):
         results = super().call(node)
         for number in range(self._asked):
             self.scope.pop(f"{ANSWER}{number}", None)
-        return results
+        return results if isinstance(results, Graph) else list(map(_tamed, results))
 
     def explained(self, node: Node, error: WgonnxError) -> WgonnxError:
         explained = super().explained(node, error)
@@ -205,6 +207,19 @@ class Capture(Tracer):
                 return otherwise
         (known,) = Rewriter(self._symbolic)([x])
         return otherwise if known.host is None else known
+
+
+def _tamed(value: Value) -> Value:
+    if type(value) is Sizes and _are_intricate(value.host.flat):
+        fixed = np.array([int(size) for size in value.host.flat], object)
+        return sizes(fixed.reshape(value.host.shape), value.dtype)
+    if isinstance(value, Tensor) and _are_intricate(value.shape):
+        return value.reshape([int(size) for size in value.shape])
+    return value
+
+
+def _are_intricate(values: Iterable[Dim]) -> bool:
+    return any(isinstance(x, dim.Expr) and dim.intricacy(x) > MAX_INTRICACY for x in values)
 
 
 def _labels(node: Node, shape: Sequence[Dim | None]) -> tuple[str | None, ...]:

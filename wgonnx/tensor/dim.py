@@ -288,6 +288,16 @@ def always_natural(value: Dim) -> bool:
     return all(coefficient >= 0 for _, coefficient in terms_of(shifted))
 
 
+@remember
+def intricacy(value: Dim) -> int:
+    """About how many numbers and symbols it takes to write out."""
+    total = 0
+    for monomial, coefficient in terms_of(value):
+        total += 1 + coefficient.bit_length() // 16
+        total += sum(1 + sum(map(intricacy, atom.args)) for atom in monomial)
+    return total
+
+
 def as_dim(atom: Atom) -> Dim:
     return from_terms({(atom,): 1})
 

@@ -40,7 +40,8 @@ add = _numeric("add", "{0} + {1}", "add_64({0}, {1})", **_twins(operator.add))
 subtract = _numeric("subtract", "{0} - {1}", "subtract_64({0}, {1})", **_twins(operator.sub))
 multiply = _numeric("multiply", "{0} * {1}", "multiply_64({0}, {1})", **_twins(operator.mul))
 negate = _numeric("negate", "-{0}", "negate_64({0})", u32="0u - {0}", **_twins(operator.neg))
-absolute = _numeric("abs", "abs({0})", "abs_i64({0})", "{0}", **_twins(abs))
+# OpenGL takes the operand of abs as signed.
+absolute = _numeric("abs", "abs({0})", "abs_i64({0})", "{0}", u32="{0}", **_twins(abs))
 divide = _numeric(
     "divide",
     "{0} / {1}",

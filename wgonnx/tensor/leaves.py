@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from wgonnx.model.graph import Weight
+from wgonnx.model.limits import check_strings
 from wgonnx.tensor import dim, dtypes
 from wgonnx.tensor.core import Operand, Tensor
 from wgonnx.tensor.dim import Dim, Expr
@@ -133,6 +134,7 @@ def foldable(shape: Sequence[Dim], sources: Sequence[Tensor]) -> bool:
     if any(source.host is None for source in sources) or not dim.is_fixed(shape):
         return False
     if any(source.dtype == STRING for source in sources):
+        check_strings(int(dim.product(shape)))
         return True
     symbolic = any(isinstance(source, Sizes) for source in sources)
     return dim.product(shape) <= (MAX_SIZES if symbolic else MAX_FOLDED)

@@ -6,4 +6,5 @@ storage     how a tensor lies in buffers
 bindings    a shader's buffers and uniforms
 body        the statements that compute one element of a lazy tensor
 shader      puts them together
+workgroup   counts the workgroup memory of a finished shader
 """

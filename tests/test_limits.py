@@ -1,0 +1,120 @@
+"""A tiny model cannot ask for endless time or memory, and a long one costs no more than it must."""
+
+import cProfile
+import sys
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import wgonnx
+from support import assert_same, check, in_new_process, parse
+
+HUGE = 10**12
+X = {"x": np.ones((2, 3), np.float32)}
+
+
+def ints(*values):
+    return f"Constant<value_ints = {list(values)}>()"
+
+
+def scalar(value):
+    return f"Constant<value_int = {value}>()"
+
+
+def repeated(step, times, first="x"):
+    """`step` is a node's right-hand side, in which {0} is the result of the one before."""
+    names = [first, *(f"v{n}" for n in range(1, times)), "y"]
+    return "\n".join(f"{new} = {step.format(old)}" for old, new in pairwise(names))
+
+
+def model_of(nodes):
+    return parse(f"g (float[n, m] x) => (y) {{ {nodes} }}")
+
+
+PAST_A_LIMIT = {
+    "ConstantOfShape": f"s = {ints(HUGE)} y = ConstantOfShape(s)",
+    "its sum": f"s = {ints(10**6, 10**6)} c = ConstantOfShape(s) y = ReduceSum(c)",
+    "Expand": f"s = {ints(HUGE, 1, 1)} y = Expand(x, s)",
+    "Range": f"a = {scalar(0)} b = {scalar(HUGE)} c = {scalar(1)} y = Range(a, b, c)",
+    "Tile": f"c = {ints(1, 2)} s = {ints(HUGE)} y = Tile(c, s)",
+    "Pad": f"c = {ints(1, 2)} s = {ints(0, HUGE)} y = Pad(c, s)",
+    "OneHot": f"c = {ints(1, 2)} d = {scalar(HUGE)} y = OneHot(c, d, c)",
+    "Resize": f's = {ints(10**6, 10**6)} y = Resize(x, "", "", s)',
+    "RandomNormal": f"y = RandomNormal<shape = [{HUGE}]>()",
+    "HannWindow": f"s = {scalar(HUGE)} y = HannWindow(s)",
+    "MelWeightMatrix": f"""s = {scalar(10**7)} f = Constant<value_float = 1.0>()
+        y = MelWeightMatrix(s, s, s, f, f)""",
+    "DFT": f"s = {scalar(HUGE)} a = {ints(2)} u = Unsqueeze(x, a) y = DFT(u, s)",
+    "doubled tensors": f"c = {ints(1, 2)} {repeated('Concat<axis = 0>({0}, {0})', 50, 'c')}",
+    "doubled strings": f"""c = Constant<value_strings = ["ab"]>()
+        {repeated("StringConcat({0}, {0})", 50, "c")}""",
+    "expanded strings": f"""c = Constant<value_strings = ["ab"]>() s = {ints(2 * 10**9)}
+        e = Expand(c, s) y = StringConcat(e, e)""",
+    "a sequence": f"s = {ints(10**9)} c = ConstantOfShape(s) y = SplitToSequence(c)",
+    "Split": f"s = {ints(10**9)} c = ConstantOfShape(s) y = Split<num_outputs = {10**9}>(c)",
+}
+
+_NESTING = "t{1} = Slice({0}, a, b, a, c) v{1} = Concat<axis = 0>({0}, t{1})"
+# These have small results, which a careless trace would take for ever to reach.
+BELOW_THE_LIMITS = {
+    "shared operands": repeated("Max({0}, {0})", 200),
+    "squared sizes": f"""s = Shape(x) t = ReduceSum(s) c = {ints(1)} u = Add(t, c)
+        {repeated("Mul({0}, {0})", 40, "u")}""",
+    "the shape of a large tensor": f"s = {ints(2 * 10**9)} c = ConstantOfShape(s) y = Shape(c)",
+    "a corner of a large tensor": f"""s = {ints(2 * 10**9)} c = ConstantOfShape(s)
+        a = {ints(0)} b = {ints(2)} y = Slice(c, a, b)""",
+    "nested sizes": f"""a = {ints(0)} b = {ints(2**31)} c = {ints(3)}
+        {" ".join(_NESTING.format(f"v{n}" if n else "x", n + 1) for n in range(14))}
+        y = Shape(v14)""",
+}
+
+
+def cap_memory():
+    if sys.platform == "linux":
+        import resource
+
+        # Unlike a cap on addresses, this one spares what a GPU's driver merely reserves.
+        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, resource.RLIM_INFINITY))
+
+
+@in_new_process
+def test_tiny_models_stay_within_two_gibibytes():
+    cap_memory()
+    for name, nodes in PAST_A_LIMIT.items():
+        with pytest.raises(wgonnx.WgonnxError, match=r"limit|num_outputs"):
+            wgonnx.Session(model_of(nodes)).run(X)
+        if name != "doubled strings":  # `prepare` never joins them.
+            with pytest.raises(wgonnx.ModelError, match=r"limit|num_outputs"):
+                wgonnx.prepare(model_of(nodes), dims={"n": 2, "m": 3})
+    for nodes in BELOW_THE_LIMITS.values():
+        model = model_of(nodes)
+        assert wgonnx.Session(model).run(X)["y"].size <= 6
+        assert wgonnx.prepare(model).graph.output[0].type.HasField("tensor_type")
+
+
+@pytest.mark.parametrize("name", ["squared sizes", "nested sizes"])
+def test_a_size_too_intricate_to_follow_is_still_right(name):
+    check(model_of(BELOW_THE_LIMITS[name]), X, {"x": np.ones((5, 2), np.float32)})
+
+
+def calls_of(function):
+    profile = cProfile.Profile()
+    profile.runcall(function)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("step", ["Neg({0})", "Add({0}, x)"])
+def test_a_long_chain_costs_in_proportion(step):
+    def cost(length):
+        model = model_of(repeated(step, length))
+
+        def use():
+            factor = length + 1 if "Add" in step else 1
+            assert_same(wgonnx.Session(model).run(X)["y"], factor * X["x"])
+            wgonnx.prepare(model)
+
+        return calls_of(use)
+
+    cost(200)  # Imports and caches.
+    assert cost(2400) < 4.4 * cost(600)  # Far past the depth to which Python recurses.

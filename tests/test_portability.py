@@ -1,0 +1,132 @@
+"""The rules that keep shaders right on drivers that we cannot run, and models out of our code."""
+
+import ast
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import wgonnx
+from shader_lint import complaints
+from support import assert_same, check, check_node, ort_oracle, parse, random
+from wgonnx.compiler import guards
+from wgonnx.gpu.device import Layout, default_device, open_device
+from wgonnx.tensor.launches import Kernel
+from wgonnx.wgsl import templates
+from wgonnx.wgsl.workgroup import workgroup_bytes
+
+
+@pytest.mark.parametrize(
+    ("source", "is_sound"),
+    [
+        ("var sum: f32;", False),
+        ("var sums: array<vec4f, 4>;", False),
+        ("var sum: f32 = 0.0; var sums = array<f32, 4>();", True),
+        ("var<workgroup> sums: array<f32, 4096>;", True),
+        ("var<workgroup> sums: array<f32, 4097>;", False),
+        ("return x != x;", False),
+        ("return tanh(x);", False),
+        ("return tanh_f32(x);", True),
+    ],
+)
+def test_the_lint(source, is_sound):
+    assert (not complaints(source)) == is_sound
+
+
+@pytest.mark.parametrize(
+    ("source", "size"),
+    [
+        ("var<workgroup> a: u32; var<workgroup> b: array<vec3f, 2>;", 48),
+        ("const N = 64u; const M = N / 8u; var<workgroup> a: array<vec2u, M * (N + 1u)>;", 4160),
+        ("alias Cell = vec4<f16>; var<workgroup> a: array<array<Cell, 3u>, 2>;", 48),
+    ],
+)
+def test_workgroup_memory_is_counted(source, size):
+    assert workgroup_bytes(source) == size
+
+
+def test_too_much_workgroup_memory_is_refused(monkeypatch):
+    device = default_device()
+    monkeypatch.setitem(device.limits, "max-compute-workgroup-storage-size", 1024)
+    with pytest.raises(wgonnx.UnsupportedError, match="2,048 bytes of workgroup memory"):
+        device.pipeline("wide", "var<workgroup> a: array<f32, 512>;", Layout(False, (), False))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+@pytest.mark.parametrize("fmod", [0, 1])
+def test_remainders_of_negative_numbers(dtype, fmod):
+    """OpenGL takes the operands of % as unsigned."""
+    a, b = np.array([-7, -7, 7, -100], dtype), np.array([2, -2, -2, 7], dtype)
+    check_node("Mod", [a, b], fmod=fmod)
+
+
+def test_only_the_queue_submits_and_nothing_is_destroyed():
+    """An error in a submit ends the process, and a destroyed buffer causes one."""
+    package, found = Path(wgonnx.__file__).parent, set()
+    demo = set(package.glob("demo/**/*.py"))  # It draws with wgpu, as a user's program would.
+    for path in set(package.rglob("*.py")) - demo:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Call):
+                callee = ast.unparse(node.func)
+                if re.search(r"\.(finish|write_buffer|destroy)$|^(eval|exec)$", callee):
+                    found.add((path.relative_to(package).as_posix(), callee.split(".")[-1]))
+    assert found == {
+        ("gpu/queue.py", "finish"),
+        ("gpu/queue.py", "write_buffer"),
+        ("compiler/guards.py", "eval"),
+    }
+
+
+def test_no_name_from_a_model_reaches_wgsl_or_eval(monkeypatch):
+    model = parse(
+        """g (int64[n, m] ids, float[n, 8] x) => (y) {
+            rows = Gather(table, ids)
+            mixed = Einsum<equation = "abc,ac->ab">(rows, x)
+            size = Shape(mixed)
+            ones = ConstantOfShape<value = float[1] {1}>(size)
+            sum = Add(mixed, ones)
+            y = Softmax(sum)
+        }""",
+        table=random(700, 8),
+    )
+    feeds = {"ids": random(3, 5, dtype=np.int64), "x": random(3, 8)}
+    want = ort_oracle(model).run(None, feeds)
+
+    def marked(name):
+        return f"smuggled_{name}); }} {{{{ 1 // 0 }}}} \n" + "' \" {0} */"
+
+    graph = model.graph
+    for named in (graph, *graph.input, *graph.output, *graph.initializer, *graph.node):
+        named.name = marked(named.name or id(named))
+    for node in graph.node:
+        node.input[:], node.output[:] = [*map(marked, node.input)], [*map(marked, node.output)]
+    for size in (size for info in graph.input for size in info.type.tensor_type.shape.dim):
+        if size.dim_param:
+            size.dim_param = marked(size.dim_param)
+
+    device, shaders, expressions = open_device(), [], []
+    create = device.raw.create_shader_module
+    monkeypatch.setattr(
+        device.raw, "create_shader_module", lambda **o: shaders.append(str(o)) or create(**o)
+    )
+    monkeypatch.setattr(
+        guards, "eval", lambda code, scope: expressions.append(code) or eval(code, scope), False
+    )
+    results = wgonnx.Session(model, device=device.raw).run({marked(k): v for k, v in feeds.items()})
+    assert_same(list(results.values()), want)
+    assert shaders
+    assert "smuggled" not in "".join(shaders)
+    words = set(re.findall(r"[^\W\d]+", " ".join(expressions)))
+    assert {"lambda", "s"} <= words <= {"lambda", "s", "and", "not", "True"}
+
+
+def test_a_template_cannot_print_a_plain_string():
+    parameters = (("team", "smuggled"),)
+    with pytest.raises(TypeError, match="marked as Code"):
+        templates.render(Kernel("reduce.wgsl", (), (), 1, parameters=parameters))
+
+
+def test_more_workgroups_than_fit_one_dimension():
+    model = parse("g (float[n] x) => (y) { y = Neg(x) }")
+    check(model, {"x": random(65_536 * 64 + 1)})
