@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import wgonnx
-from support import assert_same, check, in_new_process, parse
+from support import Counting, assert_same, check, in_new_process, parse
+from wgonnx.runtime import program
 
 HUGE = 10**12
 X = {"x": np.ones((2, 3), np.float32)}
@@ -96,6 +97,17 @@ def test_tiny_models_stay_within_two_gibibytes():
 @pytest.mark.parametrize("name", ["squared sizes", "nested sizes"])
 def test_a_size_too_intricate_to_follow_is_still_right(name):
     check(model_of(BELOW_THE_LIMITS[name]), X, {"x": np.ones((5, 2), np.float32)})
+
+
+def test_a_chain_that_pauses_at_every_node_keeps_its_plans(monkeypatch):
+    monkeypatch.setattr(program, "CACHED_SIGNATURES", 4)
+    steps = (f"b{n} = Cast<to = 9>(v{n}) v{n + 1} = Compress(v{n}, b{n})" for n in range(8))
+    model = model_of(f"s = {ints(-1)} v0 = Reshape(x, s) {' '.join(steps)} y = Neg(v8)")
+    session = check(model, X)
+    with Counting() as made:
+        session.run(X)
+    assert made["readbacks"] > 4
+    assert made["bind groups"] == 0
 
 
 def calls_of(function):

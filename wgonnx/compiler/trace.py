@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import TypeAlias
+from weakref import WeakSet
 
 from wgonnx.errors import MisfitError, ModelError, WgonnxError, require
 from wgonnx.model import MAX_ELEMENTS, MAX_RANK, Graph, Node, Weight
@@ -30,9 +31,12 @@ class Weights:
     def __init__(self) -> None:
         self._stored: dict[str, Weight] = {}
         self._tensors: dict[str, Tensor] = {}
+        self._entered: WeakSet[Graph] = WeakSet()
 
     def enter(self, graph: Graph) -> None:
-        self._stored.update(graph.weights)
+        if graph not in self._entered:
+            self._stored.update(graph.weights)
+            self._entered.add(graph)
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._tensors:
@@ -84,11 +88,12 @@ class Tracer:
 
     def live_names(self) -> list[str]:
         """The values in scope that the present node, or any after it, may still need."""
-        needed = set(self.node.reads)
-        for graph, position in self.frames:
-            needed.update(name for node in graph.nodes[position + 1 :] for name in node.reads)
-            needed.update(info.name for info in graph.outputs)
-        return [name for name in self.scope if name in needed]
+        reads = set(self.node.reads)
+        return [
+            name
+            for name in self.scope
+            if name in reads or any(graph.last_uses.get(name, 0) > at for graph, at in self.frames)
+        ]
 
     def _define(self, node: Node, results: list[Value]) -> None:
         with self.blaming(node):

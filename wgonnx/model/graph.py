@@ -116,6 +116,12 @@ class Graph:
         read += [info.name for info in self.outputs if info.name]
         return tuple(dict.fromkeys(name for name in read if name not in own))
 
+    @cached_property
+    def last_uses(self) -> dict[str, int]:
+        """For each value, the position of the last node that reads it. Outputs come after all."""
+        uses = {name: number for number, node in enumerate(self.nodes) for name in node.reads}
+        return uses | {info.name: len(self.nodes) for info in self.outputs}
+
     def walk(self) -> Iterator[Node]:
         """Every node, those of subgraphs included."""
         for node in self.nodes:

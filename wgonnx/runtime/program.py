@@ -15,6 +15,8 @@ from wgonnx.runtime.signature import Signature
 from wgonnx.runtime.values import Datum, OnDevice
 
 CACHED_SIGNATURES = 256
+SIGNATURES_PER_PAUSE = 4
+"""More room for each plan in a chain. With too little, every run would trace all of them anew."""
 PLANS_PER_SIGNATURE = 12
 
 
@@ -25,6 +27,7 @@ class Program:
         self.machine, self._blame = machine, blame
         self._weights = Weights()
         self._plans: OrderedDict[Hashable, list[Plan]] = OrderedDict()
+        self._longest_chain = 0
 
     @property
     def plans(self) -> list[Plan]:
@@ -44,6 +47,7 @@ class Program:
         `kept` has the positions of the outputs that will stay on the device.
         """
         cursor: Cursor = ((graph, 0),)
+        pauses = 0
         while True:
             signature = Signature(state)
             plan, symbols = self._plan(cursor, state, signature, kept)
@@ -52,6 +56,8 @@ class Program:
                 return results
             alive[plan.pause.answer] = plan.pause.action(self, results, alive)
             cursor, state = plan.pause.cursor, alive
+            pauses += 1
+            self._longest_chain = max(self._longest_chain, pauses)
 
     def _plan(
         self,
@@ -66,7 +72,7 @@ class Program:
         key = cursor, signature.key, kept
         plans = self._plans.setdefault(key, [])
         self._plans.move_to_end(key)
-        if len(self._plans) > CACHED_SIGNATURES:
+        if len(self._plans) > CACHED_SIGNATURES + SIGNATURES_PER_PAUSE * self._longest_chain:
             self._plans.popitem(last=False)
         for plan in plans:
             if (symbols := plan.bind(signature)) is not None:
