@@ -12,6 +12,7 @@ CONSTANTS = {
     "two": np.float32(2),
     "one": np.float32(1),
     "zero": np.float32(0),
+    "lowest": np.float32(-np.inf),
     "root": np.float32(-0.5),
     "width": np.float32(8),
     "eps": np.float32(1e-3),
@@ -34,6 +35,16 @@ ROWS = {
     "r = Pow(e, root) y = Mul(r, x)",
     "softmax": "m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) "
     "y = Div(e, s)",
+    "keras 3, centred first": CENTRED + "q = Mul(d, d) w = ReduceMean(q, last) "
+    "o = ReduceMean(d, last) p = Mul(o, o) u = Sub(w, p) v = Max(u, zero) e = Add(v, eps) "
+    "s = Sqrt(e) r = Reciprocal(s) k = Mul(r, gain) a = Mul(d, k) y = Add(a, bias)",
+    "flax layer norm": "t = ReduceSum<keepdims=0>(x, last) m = Div(t, width) p = Mul(m, m) "
+    "q = Mul(x, x) z = ReduceSum<keepdims=0>(q, last) w = Div(z, width) u = Sub(w, p) "
+    "c = Max(zero, u) v = Unsqueeze(c, last) e = Add(v, eps) s = Sqrt(e) r = Reciprocal(s) "
+    "k = Mul(r, gain) o = Unsqueeze(m, last) d = Sub(x, o) y = Mul(d, k)",
+    "jax softmax": "t = ReduceMax<keepdims=0>(x, last) c = Max(lowest, t) m = Unsqueeze(c, last) "
+    "d = Sub(x, m) e = Exp(d) z = ReduceSum<keepdims=0>(e, last) s = Unsqueeze(z, last) "
+    "y = Div(e, s)",
 }
 NEAR_MISSES = {
     "mean over another axis": "m = ReduceMean(x, middle) d = Sub(x, m) " + SPREAD + "y = Div(d, s)",
@@ -42,6 +53,8 @@ NEAR_MISSES = {
     "mean added": CENTRED + SPREAD + KERAS + "b = Mul(m, k) y = Add(a, b)",
     "axis dropped": "q = Mul(x, x) v = ReduceMean<keepdims=0>(q, last) u = Unsqueeze(v, middle) "
     "s = Sqrt(u) y = Div(x, s)",
+    "clamped above zero": "q = Mul(x, x) v = ReduceMean(q, last) c = Max(v, one) s = Sqrt(c) "
+    "y = Div(x, s)",
 }
 
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wgonnx.patterns import attention, rows
+from wgonnx.patterns import algebra, attention, rows
 from wgonnx.patterns.siblings import merge_siblings
 from wgonnx.tensor import Tensor, views
 from wgonnx.tensor.core import Rewriter, postorder
@@ -20,6 +20,7 @@ from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.launches import Call
 
 PATTERNS = (
+    algebra.with_axes_kept,
     rows.normalisation,
     rows.distributed_normalisation,
     rows.spelt_out_softmax,
@@ -32,7 +33,7 @@ def recognise(outputs: Sequence[Tensor]) -> list[Tensor]:
 
     def rule(x: Tensor) -> Tensor:
         seen.add(x)
-        if isinstance(x, Map | Call) and x.size != 0:
+        if isinstance(x, Map | Call | views.Reshape) and x.size != 0:
             for pattern in PATTERNS:
                 if (found := pattern(x)) is not None:
                     _inherit_origins(found, x, seen)

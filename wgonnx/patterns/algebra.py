@@ -6,6 +6,7 @@ from typing import TypeGuard
 
 from wgonnx.kernels.reduce import reduction
 from wgonnx.tensor import Function, Primitive, Tensor, dim, dtypes, functions, views
+from wgonnx.tensor.dim import Shape
 from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.launches import Call
 
@@ -67,6 +68,39 @@ def terms(x: Tensor, depth: int = MAX_DEPTH) -> list[tuple[int, Tensor]]:
         for outer, source in zip(signs[x.function], x.sources, strict=True)
         for sign, term in terms(source, depth - 1)
     ]
+
+
+def unclamped(x: Tensor, floor: float) -> Tensor:
+    """`y`, if `x` is `maximum(y, floor)` up to broadcasting; otherwise `x`."""
+    x = unbroadcast(x)
+    if is_map(x, functions.maximum):
+        for kept, other in (x.sources, x.sources[::-1]):
+            if number(other) == floor:
+                return kept
+    return x
+
+
+def with_axes_kept(x: Tensor) -> Tensor | None:
+    """JAX drops the axes that it folds, works on the result, and then puts them back."""
+    if isinstance(x, views.Reshape) and isinstance(x.source, Map):
+        return _on_reductions(x.source, x.shape, 2 * MAX_DEPTH)
+    return None
+
+
+def _on_reductions(x: Tensor, shape: Shape, depth: int) -> Tensor | None:
+    """`x` in this shape, if it is work on numbers and on reductions that have that shape."""
+    if is_call(base := views.under(x, views.Reshape), reduction):
+        return base if dim.same_shape(base.shape, shape) else None
+    if not isinstance(x, Map):
+        return None if number(x) is None else x.reshape(shape)
+    found: dict[Tensor, Tensor] = {}
+    for source in dict.fromkeys(x.sources):
+        if not depth or (new := _on_reductions(source, shape, depth - 1)) is None:
+            return None
+        found[source] = new
+    moved = x.over([found[source] for source in x.sources])
+    moved.origin = x.origin
+    return moved
 
 
 def reduced(x: Tensor, function: Function) -> tuple[Tensor, tuple[int, ...]] | None:

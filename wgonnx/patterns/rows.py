@@ -4,10 +4,13 @@ x / sqrt(mean(x*x) + epsilon)                  RMSNorm; any further factors are 
 the same of  x - mean(x)                       LayerNorm
 x*gain + (bias - mean(x)*gain)                 LayerNorm as Keras writes it
 exp(x - max(x)) / sum(exp(x - max(x)))         softmax
+
+JAX and Keras 3 also clamp the variance at 0 and the maximum at -inf, which changes nothing.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from wgonnx.kernels.rows import normalise, softmax
@@ -20,6 +23,7 @@ from wgonnx.patterns.algebra import (
     square_root_of,
     terms,
     unbroadcast,
+    unclamped,
 )
 from wgonnx.tensor import Tensor, dtypes, functions
 
@@ -81,7 +85,8 @@ def spelt_out_softmax(y: Tensor) -> Tensor | None:
     if summed is None or summed[0] is not weights or not is_map(shifted, functions.subtract):
         return None
     x, axes = shifted.sources[0], summed[1]
-    return softmax(x, axes) if reduced(shifted.sources[1], functions.maximum) == (x, axes) else None
+    greatest = unclamped(shifted.sources[1], -math.inf)
+    return softmax(x, axes) if reduced(greatest, functions.maximum) == (x, axes) else None
 
 
 def _spread(root: Tensor) -> _Spread | None:
@@ -89,21 +94,22 @@ def _spread(root: Tensor) -> _Spread | None:
         return None
     summands = terms(root.sources[0])
     epsilon = sum(sign * (number(term) or 0) for sign, term in summands)
-    varying = sorted(((s, t) for s, t in summands if number(t) is None), key=lambda item: -item[0])
+    varying = [(sign, term) for sign, term in summands if number(term) is None]
+    if len(varying) == 1 and varying[0][0] > 0:
+        varying = terms(unclamped(varying[0][1], 0))
+    varying.sort(key=lambda item: -item[0])
     squares = mean_of(varying[0][1]) if varying and varying[0][0] > 0 else None
     if squares is None or (x := square_root_of(squares[0])) is None:
         return None
     axes = squares[1]
-    if len(varying) == 1:
-        centred = _centred(x)
-        if centred is not None and centred[1] == axes:
-            return _Spread(centred[0], axes, epsilon, centre=True)
-        return _Spread(x, axes, epsilon, centre=False)
-    # The variance as mean(x*x) - mean(x)**2.
-    average = square_root_of(varying[1][1]) if len(varying) == 2 and varying[1][0] < 0 else None
-    if average is not None and mean_of(average) == (x, axes):
-        return _Spread(x, axes, epsilon, centre=True)
-    return None
+    if len(varying) > 1:  # The variance as mean(x*x) - mean(x)**2.
+        average = square_root_of(varying[1][1]) if len(varying) == 2 and varying[1][0] < 0 else None
+        if average is None or mean_of(average) != (x, axes):
+            return None
+    centred = _centred(x)
+    if centred is not None and centred[1] == axes:
+        return _Spread(centred[0], axes, epsilon, centre=True)
+    return _Spread(x, axes, epsilon, centre=len(varying) > 1)
 
 
 def _centred(x: Tensor) -> tuple[Tensor, tuple[int, ...]] | None:
