@@ -47,6 +47,11 @@ COUNTING = f"""g (int64 n, float[k] x) => (y, steps) {{
         c = Add(a, x)
     }}>
 }}"""
+COUNTING_IN_FLOATS = COUNTING.replace(
+    "on = Less(l, n)",
+    "size = Size(x) far = Constant<value_int = 30>() most = Add(size, far) m = Cast<to = 1>(most) f = Cast<to = 1>(l) "
+    "more = Less(l, n) room = Greater(m, f) on = And(more, room)",
+)
 NESTED = f"""g (int64 n, float[k] x) => (y) {{
     y = Loop(n, "", x) <{BODY}, float[k] a) => (bool on, float[k] c) {{
         on = Identity(go)
@@ -65,6 +70,7 @@ KNOWN_TRIPS = {
     "growing": GROWING,
     "appending": APPENDING,
     "counting": COUNTING,
+    "counting in floats": COUNTING_IN_FLOATS,
     "nested": NESTED,
 }
 UNTIL_LARGE = f"""g (int64 n, float[k] x) => (y, tops) {{
@@ -144,6 +150,21 @@ def test_a_repeated_loop_creates_nothing(text):
     with Counting() as made:
         session.run(feeds(12, size=100))
     assert (made["pipelines"], made["bind groups"], made["buffers"]) == (0, 0, 0)
+
+
+def test_a_carried_value_that_never_changes_is_uploaded_once():
+    model = parse(f"""g (int64 n, float[k] x) => (y, sums) {{
+        y, sums = Loop(n, "", x) <{BODY}, float[k] a) => (bool on, float[k] c, sum) {{
+            on = Identity(go)
+            c = Identity(a)
+            sum = ReduceSum(a)
+        }}>
+    }}""")
+    given = feeds(20, size=1000)
+    session = check(model, given)
+    with Counting() as made:
+        session.run(given)
+    assert made["bytes written"] < 2 * given["x"].nbytes
 
 
 def test_zero_trips_give_the_shape_that_the_body_would():

@@ -5,32 +5,33 @@ from __future__ import annotations
 from wgonnx.errors import require
 from wgonnx.ops.arithmetic import binary_op
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, dtypes, full, maths, where
+from wgonnx.tensor import Tensor, dtypes, full, functions, maths, where
+from wgonnx.tensor.ratios import comparable
 
 
 @binary_op
 def Equal(a: Tensor, b: Tensor) -> Tensor:
-    return a.equal(b)
+    return functions.equal(*comparable(a, b))
 
 
 @binary_op
 def Less(a: Tensor, b: Tensor) -> Tensor:
-    return a < b
+    return functions.less(*comparable(a, b))
 
 
 @binary_op
 def Greater(a: Tensor, b: Tensor) -> Tensor:
-    return a > b
+    return functions.less(*comparable(b, a))
 
 
 @op
 def LessOrEqual(a: Tensor, b: Tensor) -> Tensor:
-    return a <= b
+    return functions.less_equal(*comparable(a, b))
 
 
 @op
 def GreaterOrEqual(a: Tensor, b: Tensor) -> Tensor:
-    return a >= b
+    return functions.less_equal(*comparable(b, a))
 
 
 @op

@@ -50,7 +50,9 @@ class Loop:
         trips, going, carried, *extras = arguments
         outside = {**alive, **dict(zip(self.extras, extras, strict=True))}
         around = {n: self._resident(n, outside[n]) for n in body.captures if n in outside}
-        carried = list(map(_carried, carried))
+        # Exporters carry values that never change, so these too are uploaded only once.
+        pairs = zip(body.inputs[2:], carried, strict=True)
+        carried = [self._resident(info.name, _carried(datum)) for info, datum in pairs]
         count = len(carried)
         stacks = [
             Stack(machine, self._rings[number], f"trips_{info.name}")
@@ -125,9 +127,7 @@ def _following(old: Datum, new: Datum, name: str) -> Datum:
     if len(old.shape) != len(new.shape):
         return new
     labels = tuple(
-        f"{name}_{axis}"
-        if old.labels[axis] or new.labels[axis] or size != old.shape[axis]
-        else None
+        old.labels[axis] or new.labels[axis] if size == old.shape[axis] else f"{name}_{axis}"
         for axis, size in enumerate(new.shape)
     )
     return new if labels == new.labels else replace(new, labels=labels)

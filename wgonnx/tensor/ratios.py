@@ -92,13 +92,32 @@ def as_sizes(x: Tensor, dtype: DType) -> Tensor | None:
     """`x.cast(dtype)` as symbolic integers, if `x` is made from sizes and simple constants."""
     if x.constant or not _is_candidate(x) or dtype not in (dtypes.INT32, dtypes.INT64):
         return None
-    known: dict[Tensor, NDArray[Any]] = {}
     try:
-        for step in postorder([x]):
-            known[step] = _evaluate(step, [known[source] for source in step.sources])
+        return sizes(_each(_Ratio.truncated, _ratios(x)), dtype)
     except _InexactError:
         return None
-    return sizes(_each(_Ratio.truncated, known[x]), dtype)
+
+
+def comparable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Two operands that compare as these do: symbolic integers, if they are made from sizes.
+
+    tf2onnx casts integers to floats before it compares them, in the condition of every loop.
+    """
+    single = all(_is_candidate(x) and x.size == 1 for x in (a, b))  # Each element costs a guard.
+    if not single or a.dtype != b.dtype or (a.constant and b.constant):
+        return a, b
+    try:
+        gaps = _each(_STEPS[functions.subtract], _ratios(a), _ratios(b))
+    except _InexactError:
+        return a, b
+    return sizes(_each(lambda gap: gap.top, gaps), dtypes.INT64), sizes(0)
+
+
+def _ratios(x: Tensor) -> NDArray[Any]:
+    known: dict[Tensor, NDArray[Any]] = {}
+    for step in postorder([x]):
+        known[step] = _evaluate(step, [known[source] for source in step.sources])
+    return known[x]
 
 
 def _is_candidate(x: Tensor) -> bool:
@@ -114,7 +133,7 @@ def _evaluate(x: Tensor, sources: list[NDArray[Any]]) -> NDArray[Any]:
         return x.arrange(sources[0], _each(_Ratio.truncated, sources[1]))
     if isinstance(x, Mapping | Concat):
         return x.arrange(*sources)
-    if isinstance(x, Map) and casts.is_cast(x):
+    if casts.is_cast(x):
         return sources[0]
     if isinstance(x, Map) and x.function in _STEPS:
         return _each(_STEPS[x.function], *sources)
