@@ -85,6 +85,12 @@ def test_names_of_sizes_are_only_hints(size):
         assert_same(session.run(feeds)["y"], np.concatenate([*feeds.values()]))
 
 
+def test_a_question_mark_is_no_name():
+    model = parse('g (float["?", "?"] x) => (y) { y = ReduceSum<keepdims=0>(x, last) }', last=[1])
+    session = wgonnx.Session(model)
+    assert session.inputs[0].shape == (None, None)
+
+
 def test_token_ids_of_any_batch_and_length():
     model = parse(
         """g (int64[batch, length] ids, int64[batch, length] mask) => (y) {

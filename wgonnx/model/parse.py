@@ -23,6 +23,9 @@ from wgonnx.model.tensors import numpy_dtype
 # This domain has one version only, and ONNX Runtime's own tools often leave its import out.
 _IMPLIED_OPSETS = {"com.microsoft": 1}
 
+# Exporters write these for any size that they do not know, so two of them need not be equal.
+_NO_NAMES = ("", "?", "-1", "None")
+
 _VALUE_FIELDS = {
     AttributeProto.FLOAT: "f",
     AttributeProto.INT: "i",
@@ -223,4 +226,5 @@ def _shape(proto: onnx.TensorShapeProto) -> tuple[int | str | None, ...]:
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return text(dim.dim_param) or None
+    name = text(dim.dim_param)
+    return None if name in _NO_NAMES else name

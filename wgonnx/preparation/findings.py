@@ -25,8 +25,6 @@ from wgonnx.tensor.leaves import Constant
 FIRST_IR_WITH_DEFAULTS = 4
 """Before it, every initializer had to be listed as an input, and none could be fed."""
 
-_NO_NAMES = (None, "?", "-1", "None")
-
 
 @dataclass(frozen=True)
 class Findings:
@@ -95,7 +93,7 @@ def fed_inputs(graph: Graph, ir_version: int) -> list[ValueInfo]:
         if info.shape is None or containers_of(info):
             return info
         shape = [
-            unused_name(f"{info.name}_{axis}", taken) if size in _NO_NAMES else size
+            unused_name(f"{info.name}_{axis}", taken) if size is None else size
             for axis, size in enumerate(info.shape)
         ]
         return replace(info, shape=tuple(shape))
@@ -159,7 +157,7 @@ class _Names:
         for info in outputs:
             shape = outlines.get(info.name, Outline()).shape or ()
             for size, name in zip(shape, info.shape or (), strict=False):
-                is_free = isinstance(name, str) and name not in (*_NO_NAMES, *self._taken)
+                is_free = isinstance(name, str) and name not in self._taken
                 if is_free and str(name).isidentifier() and size in self._names:
                     self._names[size] = unused_name(str(name), self._taken)
 

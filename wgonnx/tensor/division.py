@@ -166,6 +166,12 @@ def _quotient_atom(value: Dim, divisor: Dim) -> Dim:
     inner = value.atom if isinstance(value, Expr) else None
     if inner is not None and inner.kind == "//":
         return inner.args[0] // (inner.args[1] * divisor)
+    if isinstance(value, Expr) and not value.indexed and not value.terms[-1][0]:
+        # Strided layers halve a size again and again: ((n + 1)//2 + 1)//2 is (n + 3)//4.
+        offset = value.terms[-1][1]
+        inner = rest.atom if isinstance(rest := value - offset, Expr) else None
+        if inner is not None and inner.kind == "//" and dim.is_fixed([inner.args[1], divisor]):
+            return (inner.args[0] + offset * inner.args[1]) // (inner.args[1] * divisor)
     low, high = dim.bounds(value)
     if isinstance(divisor, Expr):
         low, high = min(low, 0), max(high, 0)
