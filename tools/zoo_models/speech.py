@@ -1,0 +1,117 @@
+"""Models that hear or speak."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from zoo_models.sources import Entry, Feeds, download, export, from_package, hub_file
+
+WHISPER = "openai/whisper-tiny"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+PIPER = "rhasspy/piper-voices"
+PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+SILERO_VAD = "silero_vad/data/silero_vad.onnx"
+
+PHONEMES = (
+    "ðə fˈɛɹi lˈɛft ðə hˈɑːɹbɚɹ æt sˈɪks.",
+    "ɡˈʊd mˈɔːɹnɪŋ.",
+)
+
+
+def build_whisper_encoder(path: Path) -> None:
+    from transformers import WhisperModel
+
+    export(
+        WhisperModel.from_pretrained(WHISPER).get_encoder(),
+        lambda m, features: m(features).last_hidden_state,
+        {"input_features": np.zeros((1, 80, 3000), np.float32)},
+        ["last_hidden_state"],
+        {"input_features": {0: "batch_size"}, "last_hidden_state": {0: "batch_size"}},
+        path,
+        dynamo=False,
+    )
+
+
+def hum(seconds: int, seed: int) -> NDArray[np.float32]:
+    """A voice-like sound at 16 kHz: harmonics of a gliding pitch, cut into syllables."""
+    rng = np.random.default_rng(seed)
+    t = np.arange(seconds * 16000) / 16000
+    phase = 2 * np.pi * np.cumsum(140 + 30 * np.sin(2 * t)) / 16000
+    voice = sum(rng.uniform(0.2, 1) / k * np.sin(k * phase) for k in range(1, 24))
+    sound = 0.2 * voice * np.sin(11 * t) ** 2 + 0.003 * rng.normal(size=t.size)
+    return np.asarray(sound, np.float32)
+
+
+def whisper_feeds(_: ort.InferenceSession) -> list[Feeds]:
+    from transformers import WhisperFeatureExtractor
+
+    extract = WhisperFeatureExtractor.from_pretrained(WHISPER)
+    return [
+        {"input_features": extract(clips, sampling_rate=16000, return_tensors="np").input_features}
+        for clips in ([hum(20, 0)], [hum(3, 1), hum(30, 2)])
+    ]
+
+
+def silero_feeds(session: ort.InferenceSession) -> list[Feeds]:
+    """A chunk at 16 kHz, then two at 8 kHz, which take the other branch of the graph's If.
+
+    Each set has the state that the chunk before it left.
+    """
+    sets: list[Feeds] = []
+    for batch, rate, samples in ((1, 16000, 576), (2, 8000, 288)):
+        first, second = hum(1, 0)[: 2 * batch * samples].reshape(2, batch, samples)
+        feeds: Feeds = {
+            "input": first,
+            "state": np.zeros((2, batch, 128), np.float32),
+            "sr": np.array(rate, np.int64),
+        }
+        sets.append({**feeds, "input": second, "state": session.run(None, feeds)[1]})
+    return sets
+
+
+def piper_feeds(_: ort.InferenceSession) -> list[Feeds]:
+    """Both noise scales are 0, which cancels the graph's two RandomNormalLike nodes."""
+    config = Path(hub_file(PIPER, PIPER_VOICE + ".json")).read_text(encoding="utf-8")
+    table = json.loads(config)["phoneme_id_map"]
+    sets: list[Feeds] = []
+    for phonemes in PHONEMES:
+        ids = [i for symbol in "_".join(f"^{phonemes}$") for i in table[symbol]]
+        sets.append(
+            {
+                "input": np.array([ids], np.int64),
+                "input_lengths": np.array([len(ids)], np.int64),
+                "scales": np.array([0, 1, 0], np.float32),
+            }
+        )
+    return sets
+
+
+def kokoro_feeds(_: ort.InferenceSession) -> list[Feeds]:
+    """The style vector is seeded noise, so the voice is not one of the published ones."""
+    config = Path(hub_file(KOKORO, "tokenizer.json")).read_text(encoding="utf-8")
+    table = json.loads(config)["model"]["vocab"]
+    style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
+    return [
+        {
+            "input_ids": np.array([[0, *(table[symbol] for symbol in phonemes), 0]], np.int64),
+            "style": style,
+            "speed": np.ones(1, np.float32),
+        }
+        for phonemes in PHONEMES
+    ]
+
+
+ENTRIES = {
+    "whisper-tiny-encoder": Entry(build_whisper_encoder, whisper_feeds),
+    "silero-vad": Entry(
+        partial(from_package, "silero-vad", SILERO_VAD), silero_feeds, default=False
+    ),
+    "piper": Entry(partial(download, PIPER, PIPER_VOICE), piper_feeds),
+    "kokoro": Entry(partial(download, KOKORO, "onnx/model.onnx"), kokoro_feeds, 1.0, default=False),
+}
