@@ -59,7 +59,8 @@ fn tan_f32(x: f32) -> f32 {
 // The angle of a point in the first quadrant.
 fn angle_of(rise: f32, run: f32) -> f32 {
     let steep = rise > run;
-    let slope = select(rise, run, steep) / select(run, rise, steep);
+    // FXC turns two opposite selects into a swap, and then fails if an operand is an abs.
+    let slope = min(rise, run) / max(rise, run);
     // Past tan(pi / 8), measure from the diagonal, so that the series stays short.
     let diagonal = slope > 0.41421356;
     let t = select(slope, (slope - 1.0) / (slope + 1.0), diagonal);
