@@ -71,3 +71,17 @@ def test_float16_precision_halves_the_weights(each_variant):
         with Counting() as halved:
             wgonnx.Session(model, precision="float16").run(feeds)
         assert made["bytes written"] - halved["bytes written"] >= 2 * 200 * 300
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "wide = Cast<to = 1>(w)  b = Pad(wide, pads, three)",
+        "same = Equal(w, half)  wide = Cast<to = 1>(same)  b = Pad(wide, pads)",
+    ],
+)
+def test_narrow_weights_keep_the_padding_that_the_model_gave_them(steps):
+    weights = random(70, 70, dtype=np.int8, low=0, high=4).astype(np.float16)
+    graph = f"g (float[2, 72] a) => (y) {{ {steps}  y = MatMul(a, b) }}"
+    model = parse(graph, w=weights, pads=[1, 0, 1, 3], three=np.float32(3), half=np.float16(3))
+    check(model, {"a": random(2, 72)}, atol=1e-4)

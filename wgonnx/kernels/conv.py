@@ -90,10 +90,9 @@ def _without_explicit_padding(
     x: Tensor, pads: tuple[tuple[Dim, Dim], ...]
 ) -> tuple[Tensor, tuple[tuple[Dim, Dim], ...]]:
     """TensorFlow's uneven padding is exported as a Pad node. It joins the convolution's own."""
-    if not isinstance(x, Pad) or not dim.same_shape(x.shape[:2], x.source.shape[:2]):
-        return x, pads
-    fill = x.sources[1]
-    if not fill.constant or fill.host is None or fill.host != 0:
+    if not (
+        isinstance(x, Pad) and x.adds_zeros and dim.same_shape(x.shape[:2], x.source.shape[:2])
+    ):
         return x, pads
     axes = zip(pads, x.before[2:], x.source.shape[2:], x.shape[2:], strict=True)
     return x.source, tuple((a + at, b + whole - at - size) for (a, b), at, size, whole in axes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from wgonnx.tensor import Tensor, dim, dtypes, functions, views
+from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.core import postorder
 from wgonnx.tensor.division import ravel
 from wgonnx.tensor.elementwise import Map
@@ -42,14 +43,16 @@ def packed(weights: Tensor, layout: Callable[[Tensor], Tensor]) -> Tensor:
         isinstance(x, Constant) and x.size > MAX_FOLDED and dtypes.packed_bits(x.dtype)
         for x in steps
     )
-    if narrow and all(isinstance(x, Constant | views.View) or _dequantises(x) for x in steps):
+    if narrow and all(map(_keeps_zeros, steps)):
         return _packed_inside(weights, layout)
     return layout(weights).stored()
 
 
-def _dequantises(x: Tensor) -> bool:
-    """These leave padding finite, so that it vanishes when multiplied by zero."""
-    return isinstance(x, Map) and (x.function in _DEQUANTISING or x.function.result is not None)
+def _keeps_zeros(x: Tensor) -> bool:
+    """Whether padding may as well be added ahead of this step, as zeros in all its sources."""
+    if isinstance(x, Map):
+        return x.function in _DEQUANTISING or is_cast(x)
+    return x.adds_zeros if isinstance(x, Pad) else isinstance(x, Constant | views.View)
 
 
 def _packed_inside(x: Tensor, layout: Callable[[Tensor], Tensor]) -> Tensor:

@@ -20,8 +20,8 @@ from wgonnx.tensor import (
     views,
     where,
 )
+from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64
-from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.functions import absolute, clamp, round_even
 from wgonnx.tensor.joins import require_same_type
 from wgonnx.tensor.queries import array_of, dims_of
@@ -76,7 +76,7 @@ def _whole_number(x: Tensor) -> Dim | None:
     if x.host is not None:
         return int(value) if (value := float(x.host.item())).is_integer() else None
     cast = views.under(x, views.Reshape)
-    if isinstance(cast, Map) and cast.function.name == f"cast to {x.dtype}":
+    if is_cast(cast):
         (source,) = cast.sources
         return _whole_number(source) if dtypes.is_integer(source.dtype) else None
     return None

@@ -12,6 +12,7 @@ from wgonnx.kernels.matmul import product
 from wgonnx.kernels.rows import softmax_rows
 from wgonnx.patterns.algebra import is_call, is_map, number
 from wgonnx.tensor import Tensor, dtypes, functions, maths, views
+from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.elementwise import Map
 
 MAX_SCORE_STEPS = 8
@@ -72,8 +73,7 @@ def _behind_clean_up(x: Tensor) -> tuple[Tensor, bool]:
 
 
 def _is_float_cast(x: Tensor) -> bool:
-    is_cast = isinstance(x, Map) and x.function.name.startswith("cast")
-    return is_cast and x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
+    return is_cast(x) and x.dtype in (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
 
 
 def _first_product(x: Tensor, steps: int) -> Tensor | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 from wgonnx.errors import require
 from wgonnx.tensor import dtypes, functions
 from wgonnx.tensor.core import Tensor
-from wgonnx.tensor.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType
+from wgonnx.tensor.dim import Dim
+from wgonnx.tensor.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from wgonnx.tensor.elementwise import Function, Map
 
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -54,21 +55,21 @@ def cast(x: Tensor, dtype: DTypeLike, *, saturate: bool = True, round_mode: str 
     return _cast_to(dtype)(x)
 
 
-def is_cast(x: Map) -> bool:
-    return x.function is _cast_to(x.dtype)
+def is_cast(x: Tensor) -> TypeGuard[Map]:
+    """Whether `x` is a cast to any type but the floats of 8 bits and fewer."""
+    return isinstance(x, Map) and x.function is _cast_to(x.dtype)
 
 
 @cache
 def _cast_to(dtype: DType) -> Function:
-    def keep(size: Any) -> Any:
-        return size
+    def cast_size(size: Dim) -> Dim:
+        return bool(size) if dtype == BOOL else size
 
-    sizes: Any = bool if dtype == BOOL else keep if dtypes.kind(dtype)[0] == "i" else None
     return _conversion(
         dtype,
         _ROUNDINGS.get(dtype, "{}"),
         host=lambda array: dtypes.convert(array, dtype),
-        sizes=sizes if dtype == BOOL or dtypes.bits(dtype) >= 32 else None,
+        sizes=cast_size if dtype in (BOOL, INT32, INT64) else None,
     )
 
 

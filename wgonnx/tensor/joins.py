@@ -28,6 +28,11 @@ class Pad(View):
         return self.before
 
     @property
+    def adds_zeros(self) -> bool:
+        fill = self.sources[1]
+        return fill.constant and fill.host is not None and not fill.host.any()
+
+    @property
     def pieces(self) -> list[tuple[Tensor, Shape]]:
         """The sources that show in it, each with the coordinates at which it starts."""
         return [(self.source, self.before)]
