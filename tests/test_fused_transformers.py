@@ -72,6 +72,14 @@ def test_a_padded_prompt_is_right_where_it_is_not_padding():
     assert_same(got[1, :3], want[1, :3])
 
 
+def test_padding_beyond_the_window_stays_finite():
+    """A NaN there would be a value of the next layer, and spoil the whole sequence."""
+    model, feeds = grouped(7, 0, [7, 2], local_window_size=2)
+    got, want = Session(model).run(feeds)["y0"], ort_oracle(model).run(None, feeds)[0]
+    assert np.isfinite(got).all()
+    assert_same(got[1, :2], want[1, :2])
+
+
 def test_lengths_that_overrun_the_cache_are_refused():
     model, feeds = grouped(1, 6, [7, 9], total=7)
     with pytest.raises(InputError, match="seqlens_k"):

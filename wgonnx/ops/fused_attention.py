@@ -47,6 +47,7 @@ def rotary_embedding(
     scale: float = 1.0,
     is_packed_batching: int = 0,
 ) -> Tensor:
+    """Limits: `scale` must be 1."""
     require(x.rank in (3, 4), f"the input must have rank 3 or 4, not shape {dim.show(x.shape)}")
     _refuse(scale=scale != 1)
     if position_ids.rank < 2:
@@ -95,7 +96,9 @@ def GroupQueryAttention(
     qk_norm_epsilon: float = 1e-6,
     qk_output: int = 0,
 ) -> tuple[Tensor, ...]:
-    """Limits: no quantised cache and no `qk_output`."""
+    """Limits: no quantised cache, `sliding_window_cache`, `query_seqlens` or `qk_output`. After
+    the prompt, a batch of one whose `seqlens_k` is computed by the model must not be padded.
+    """
     _refuse(k_scale=k_scale is not None, v_scale=v_scale is not None, qk_output=qk_output)
     q, k, v = _grouped_heads(query, key, value, num_heads, kv_num_heads)
     if q_norm_weight is not None and k_norm_weight is not None:
@@ -127,7 +130,11 @@ def GroupQueryAttention(
 
     if head_sink is None and smooth_softmax == 1:
         head_sink = full([num_heads], 0, FLOAT32)
-    y = attention(q, k, v, adjust) if head_sink is None else _with_sink(q, k, v, adjust, head_sink)
+    if head_sink is None:
+        # Padding far behind a prompt has no key in its window. A NaN would reach the next layer.
+        y = attention(q, k, v, adjust, zero_if_masked=local_window_size > 0)
+    else:
+        y = _with_sink(q, k, v, adjust, head_sink)
     return join_heads(y), k, v
 
 
@@ -304,7 +311,7 @@ def projected_attention(
     past_present_share_buffer: int = 0,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    """Limits: no `do_rotary` and no `past_present_share_buffer`."""
+    """Limits: no `do_rotary`, `past_present_share_buffer` or 4-D mask."""
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
     query, key, value = _sections(projected, [*qkv_hidden_sizes] or [weights.shape[-1] // 3] * 3)
