@@ -124,6 +124,13 @@ def test_non_max_suppression(sizes, limits, options):
     check_node("NonMaxSuppression", [*detections(*sizes), np.int64([most]), *scalars], **options)
 
 
+def test_an_overlap_of_exactly_the_threshold_keeps_both_boxes():
+    for width in (3, 7, 11):
+        boxes = np.float32([[[0, 0, 1, width], [0, 0, 1, 1]]])
+        limits = [np.int64([2]), np.float32([1 / width])]
+        check_node("NonMaxSuppression", [boxes, np.float32([[[0.9, 0.8]]]), *limits])
+
+
 def test_new_counts_need_no_new_pipelines():
     model = parse(
         """g (float[1, 900, 4] boxes, float[1, 3, 900] scores, float least) => (kept, hits) {

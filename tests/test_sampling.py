@@ -83,6 +83,13 @@ def test_max_roi_pool(scale):
     check_node("MaxRoiPool", [random(2, 5, 8, 10), rois], pooled_shape=[2, 4], spatial_scale=scale)
 
 
+@pytest.mark.parametrize("bins", [3, 7])
+def test_max_roi_pool_where_bins_end_exactly_on_pixels(bins):
+    """A quotient that is one bit too great would let in a further row and column."""
+    rois = np.float32([[0, 0, 0, side - 1, side - 1] for side in range(bins, 60, bins)])
+    check_node("MaxRoiPool", [random(1, 2, 64, 64), rois], pooled_shape=[bins, bins])
+
+
 @pytest.mark.parametrize(("group", "offset_group", "masked"), [(1, 1, False), (2, 3, True)])
 def test_deform_conv(group, offset_group, masked):
     places, taps = (4, 5), 6

@@ -12,7 +12,7 @@ fn too_close(a: vec4f, b: vec4f) -> bool {
     let sides = max(min(a.zw, b.zw) - max(a.xy, b.xy), vec2f());
     let both = sides.x * sides.y;
     let either = (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - both;
-    return both > 0.0 && both / either > load_threshold();
+    return both > 0.0 && divide_exactly(both, either) > load_threshold();
 }
 
 // `progress` holds how many boxes a row had kept before the last tile, and how many it has now.

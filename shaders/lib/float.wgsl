@@ -80,3 +80,7 @@ fn corrected_quotient(a: f32, b: f32, guess: f32) -> f32 {
     let ordinary = all(exponent != vec3u(0u)) && all(exponent != vec3u(0xffu));
     return select(guess, guess + f32(rest) / f32(mantissa.y) * last_place, ordinary);
 }
+
+fn divide_exactly(a: f32, b: f32) -> f32 {
+    return corrected_quotient(a, b, a / b);
+}

@@ -112,9 +112,7 @@ where = Function.of_all(
 divide_by = Function("divide", "{1} / {0}", host=lambda divisor, x: x / divisor, free=1)
 """Takes the divisor first, as a float32 whatever the type of the other operand."""
 
-divide_exactly = Function(
-    "divide", "corrected_quotient({0}, {1}, {0} / {1})", host=operator.truediv
-)
+divide_exactly = Function("divide", "divide_exactly({0}, {1})", host=operator.truediv)
 """Dearer than `divide`, so only for a quotient of floats that is about to be rounded."""
 
 sqrt = Function("sqrt", "sqrt({0})", host=np.sqrt)
