@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from wgonnx.errors import InputError
-from wgonnx.gpu.device import Buffer, Device, device_for
+from wgonnx.gpu.device import Buffer, Device, device_for, device_of
 from wgonnx.gpu.queue import COPY_SRC, STORAGE
 from wgonnx.runtime.machine import Machine, Verdict, target_of
 from wgonnx.runtime.values import Labels, Lease, OnDevice, OnHost
@@ -57,10 +57,7 @@ class Array:
         The buffer needs the usages STORAGE and COPY_SRC. wgonnx never writes to it. You may, and
         a run sees whatever you have submitted before it.
         """
-        import wgpu
-
-        if not isinstance(buffer, wgpu.GPUBuffer):
-            raise InputError(f"from_buffer takes a wgpu.GPUBuffer, not a {type(buffer).__name__}")
+        device = device_of(buffer)
         try:
             sizes, element = tuple(map(operator.index, shape)), np.dtype(dtype)
         except TypeError as error:
@@ -77,7 +74,7 @@ class Array:
                 f"{element} {dim.show(sizes)} takes {value.bytes:,} bytes on the device, "
                 f"but the buffer has {buffer.size:,}"
             )
-        return cls._of(device_for(buffer._device), value)
+        return cls._of(device, value)
 
     @classmethod
     def _of(cls, device: Device, value: OnDevice, verdicts: tuple[Verdict, ...] = ()) -> Self:
