@@ -5,7 +5,7 @@ import pytest
 import architectures
 import wgonnx
 from counts import count
-from support import Counting, assert_same, check, ort_oracle
+from support import Counting, assert_same, check, ort_oracle, parse, random
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,17 @@ def test_new_lengths_reuse_pipelines_and_bind_groups(family):
         binding += made["bind groups"] > 0
     assert compiling <= 4
     assert binding <= 8
+
+
+def test_odd_and_even_images_share_one_plan():
+    model = parse(
+        """g (float[1, 4, h, w] x) => (y) {
+            a = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, k)
+            b = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)
+            c = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+            y = Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(c, k)
+        }""",
+        k=random(4, 4, 3, 3),
+    )
+    session = check(model, *({"x": random(1, 4, 64 + n, 99 - n)} for n in range(16)), atol=1e-4)
+    assert len(session._program.plans) == 1

@@ -265,9 +265,13 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
-    if always_natural(b - a) or always_natural(a - b) or _oracle.get().has_values:
-        ordered = always_natural(b - a) or (not always_natural(a - b) and a <= b)
-        return a if ordered == (kind == "min") else b
+    if always_natural(b - a):
+        return a if kind == "min" else b
+    if always_natural(a - b):
+        return b if kind == "min" else a
+    if _oracle.get().has_values:
+        least, greatest = (a, b) if a <= b else (b, a)
+        return least if kind == "min" else greatest
     a, b = sorted((a, b), key=lambda value: (not isinstance(value, Expr), str(value)))
     low, high = map(min if kind == "min" else max, bounds(a), bounds(b))
     return from_atom(kind, (a, b), f"{kind}({a}, {b})", low, high)
@@ -279,6 +283,8 @@ def always_natural(value: Dim) -> bool:
     low, high = bounds(value)
     if low >= 0 or high < 0:
         return low >= 0
+    if (relaxed := division.without_a_quotient(value)) is not None and always_natural(relaxed):
+        return True
     # Intervals cannot see that a*b - b >= 0. Counting each atom from its lower bound can.
     shifted: Dim = 0
     for monomial, coefficient in terms_of(value):

@@ -49,6 +49,23 @@ def within(value: Dim, size: Dim) -> bool:
     return dim.always_natural(low) and dim.always_natural(size - 1 - high)
 
 
+def without_a_quotient(value: Dim) -> Dim | None:
+    """A size with one `//` fewer, such that `value >= 0` wherever that size is.
+
+    It shows that `n - 2*(n // 2) >= 0`. Otherwise each strided layer would leave a guard on the
+    parity of its input, and nearly every new size of image would need a new plan.
+    """
+    for monomial, scale in () if dim.is_indexed(value) else dim.terms_of(value):
+        if len(monomial) == 1 and monomial[0].kind == "//":
+            dividend, divisor = monomial[0].args
+            if isinstance(divisor, int):
+                # The quotient times the divisor is less than the dividend by under one divisor.
+                worst = dividend - (divisor - 1 if scale > 0 else 0)
+                others = value - scale * dim.as_dim(monomial[0])
+                return divisor * others + scale * worst + divisor - 1
+    return None
+
+
 def unravel(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
     """The coordinates of a row-major position."""
     coordinates = []
