@@ -89,11 +89,9 @@ def for_each_head(x: Tensor, q: Tensor) -> Tensor:
     """Keys or values, repeated so that each head of `q` has its own. This is only a view."""
     if min(x.rank, q.rank) < 3 or q.shape[-3] == 1 or x.shape[-3] in (1, q.shape[-3]):
         return x
-    *stacks, groups, length, size = x.shape
-    heads = q.shape[-3]
+    groups, heads = x.shape[-3], q.shape[-3]
     require_fit(heads % groups == 0, f"{heads} query heads do not form {groups} groups")
-    repeated = x.unsqueeze(-3).expand([*stacks, groups, heads // groups, length, size])
-    return repeated.reshape([*stacks, heads, length, size])
+    return x.repeat(-3, heads // groups)
 
 
 @Primitive
@@ -140,9 +138,10 @@ def _variants(target: Target, rows: Dim, length: Dim, quads: int) -> list[Varian
     by_queries = [Variant(64, staged=staged), Variant(32, staged=staged), Variant(64)]
     by_queries += [Variant(8), Variant(8, queries=2)]
     if length > MAX_KEYS_PER_LANE:
-        return by_keys[::2]
+        return [variant for variant in by_keys if variant.lanes >= 64]
+    on_cpu = target.family == "cpu"
     if isinstance(rows, int) and rows <= 4:
-        best = by_keys[target.family == "cpu"]
+        best = Variant(8 if on_cpu else 64, split_keys=True)
     else:
-        best = by_queries[-1 if target.family == "cpu" else 0]
+        best = Variant(8, queries=2) if on_cpu else Variant(64, staged=staged)
     return list(dict.fromkeys([best, *by_queries, *by_keys]))

@@ -71,14 +71,8 @@ def convolution(
     spatial = len(taps) - depthwise
     for axis in reversed(range(spatial)):
         x = x.windows(1 + axis, counts[axis], taps[axis], strides[axis], dilations[axis])
-    x = x.permute(
-        [
-            0,
-            *range(1, 2 * spatial, 2),
-            *range(2, 2 * spatial + 1, 2),
-            *range(2 * spatial + 1, x.rank),
-        ]
-    )
+    end = 1 + 2 * spatial
+    x = x.permute([0, *range(1, end, 2), *range(2, end, 2), *range(end, x.rank)])
     if depthwise:
         y = _depthwise(target, x, w, counts, strides[-1], dilations[-1])
     else:
@@ -113,8 +107,7 @@ def _depthwise(
     run = target.choose("depthwise", [lines, count, features, taps], [4, 2, 1])
     runs = dim.ceil_div(count, run)
     width, channels = x.shape[-2:]
-    x = x.reshape([lines, tap_rows, width, channels, 1])
-    x = x.expand([*x.shape[:-1], features // channels]).reshape([lines, tap_rows, width, features])
+    x = x.reshape([lines, tap_rows, width, channels]).repeat(-1, features // channels)
 
     def taps_first(weights: Tensor) -> Tensor:
         return in_quads(weights.reshape([features, tap_rows, taps]).move(0, -1))

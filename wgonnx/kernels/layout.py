@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from wgonnx.tensor import Tensor, dim, dtypes, functions, views
+from wgonnx.tensor import Operand, Tensor, dim, dtypes, functions, views
 from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.core import postorder
 from wgonnx.tensor.division import ravel
@@ -30,6 +30,14 @@ def contiguous(x: Tensor) -> Tensor:
 def in_quads(x: Tensor, axis: int = -1) -> Tensor:
     """`x` with zeros added to make an axis a multiple of four."""
     return x.pad_to(axis, dim.ceil_div(x.shape[axis], 4) * 4)
+
+
+def in_pieces(x: Tensor, axis: int, length: int, fill: Operand = 0) -> Tensor:
+    """Replace an axis by two, [pieces, length]. The last piece is padded."""
+    axis = x.axis(axis)
+    pieces = dim.ceil_div(x.shape[axis], length)
+    shape = [*x.shape[:axis], pieces, length, *x.shape[axis + 1 :]]
+    return x.pad_to(axis, pieces * length, fill).reshape(shape)
 
 
 def packed(weights: Tensor, layout: Callable[[Tensor], Tensor]) -> Tensor:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.layout import in_quads, packed
+from wgonnx.kernels.layout import in_pieces, in_quads, packed
 from wgonnx.kernels.reduce import total
 from wgonnx.tensor import (
     Dim,
@@ -116,9 +116,7 @@ def product(target: Target, a: Tensor, b: Tensor) -> Tensor:
     stacks = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n = a.shape[-2:], b.shape[-1]
     if k > MAX_DEPTH:
-        pieces = dim.ceil_div(k, MAX_DEPTH)
-        a = a.pad_to(-1, pieces * MAX_DEPTH).reshape([*a.shape[:-1], pieces, MAX_DEPTH])
-        b = b.pad_to(-2, pieces * MAX_DEPTH).reshape([*b.shape[:-2], pieces, MAX_DEPTH, n])
+        a, b = in_pieces(a, -1, MAX_DEPTH), in_pieces(b, -2, MAX_DEPTH)
         return total(matmul(a.swap(-2, -3), b), [-3])
     panels = _panels(target, b)
     count = dim.product(stacks)
@@ -141,7 +139,7 @@ def gemm(target: Target, a: Tensor, panels: Tensor, n: Dim, is_packed: bool) -> 
         tile.template,
         workgroups=stacks * down * across,
         lanes=tile.lanes,
-        reread=["a"] * (not inlines_a) + ["b"] * (not is_packed),
+        reread=[name for name, inlined in (("a", inlines_a), ("b", is_packed)) if not inlined],
         unbaked=["m", "k_quads", "n_quads", "tiles_down", "tiles_across"],
         work=a.size * n,
         a=a,
@@ -189,6 +187,4 @@ def _panels(target: Target, b: Tensor) -> Tensor:
 
 
 def _in_panels(b: Tensor) -> Tensor:
-    count = dim.ceil_div(b.shape[-1], PANEL)
-    b = in_quads(b, -2).pad_to(-1, count * PANEL)
-    return b.reshape([*b.shape[:-1], count, PANEL]).swap(-2, -3)
+    return in_pieces(in_quads(b, -2), -1, PANEL).swap(-2, -3)

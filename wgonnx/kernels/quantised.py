@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from wgonnx.kernels.layout import in_pieces
 from wgonnx.kernels.matmul import PANEL, gemm
 from wgonnx.tensor import Dim, Function, Out, Primitive, Target, Tensor, arange, dim, full, launch
 from wgonnx.tensor.dtypes import FLOAT32, UINT8, bits
@@ -39,16 +40,9 @@ def unpacked(x: Tensor, width: int, axis: int, times: int = 1) -> Tensor:
     """The codes in unsigned integers, lowest bits first, as float32 along a longer axis."""
     axis, count = x.axis(axis), bits(x.dtype) // width
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    places = arange(count).reshape([count, 1, *[1] * len(after)])
+    places = arange(count).append_axes(1 + len(after))
     spread = x.reshape([*before, size, 1, 1, *after]).expand([*before, size, count, times, *after])
     return _field(width)(places, spread).reshape([*before, size * count * times, *after])
-
-
-def repeated(x: Tensor, times: Dim, axis: int) -> Tensor:
-    """A value for each block as one for each element."""
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    spread = x.unsqueeze(axis + 1).expand([*before, size, times, *after])
-    return spread.reshape([*before, size * times, *after])
 
 
 def zero_points(
@@ -59,10 +53,10 @@ def zero_points(
     They are repeated before they are widened, or else the wide form would get a buffer.
     """
     if given is None:
-        return full(repeated(scales, times, axis).shape, 2 ** (width - 1), FLOAT32)
+        return full(scales.repeat(axis, times).shape, 2 ** (width - 1), FLOAT32)
     if given.dtype == UINT8:
         return unpacked(given, width, axis, times).slice(axis, 0, scales.shape[axis] * times)
-    return repeated(given, times, axis).cast(FLOAT32)
+    return given.repeat(axis, times).cast(FLOAT32)
 
 
 @Primitive
@@ -84,8 +78,8 @@ def blocked_product(
     zeros = None if zeros is None else _in_panels(zeros)
     if m > MAX_GEMV_ROWS:
         centred = unpacked(words, width, 1) - zero_points(zeros, scales, width, 1, block_size)
-        panels = centred * repeated(scales, block_size, 1).cast(FLOAT32)
-        return gemm(target, a.unsqueeze(0), panels.unsqueeze(0), n, True).reshape(shape)
+        panels = centred * scales.repeat(1, block_size).cast(FLOAT32)
+        return gemm(target, a.unsqueeze(0), panels.unsqueeze(0), n, is_packed=True).reshape(shape)
     team = target.choose("quantised gemv", [m, k, n], _teams(target, n))
     depth, quads = min(DEPTH, block_size), dim.ceil_div(n, 4)
     return launch(
@@ -119,5 +113,4 @@ def _teams(target: Target, n: Dim) -> list[Team]:
 
 def _in_panels(x: Tensor) -> Tensor:
     """[N, length] stored as [panels, length, PANEL]."""
-    count = dim.ceil_div(x.shape[0], PANEL)
-    return x.pad_to(0, count * PANEL).reshape([count, PANEL, x.shape[1]]).swap(1, 2).stored()
+    return in_pieces(x, 0, PANEL).swap(1, 2).stored()

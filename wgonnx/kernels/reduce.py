@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 
 from wgonnx.errors import require
-from wgonnx.kernels.layout import is_contiguous
+from wgonnx.kernels.layout import in_pieces, is_contiguous
 from wgonnx.tensor import (
     Code,
     Function,
@@ -22,9 +22,9 @@ from wgonnx.tensor import (
     launch,
 )
 from wgonnx.tensor.dtypes import DType
-from wgonnx.tensor.leaves import as_tensor
+from wgonnx.tensor.launches import LANES
+from wgonnx.tensor.leaves import MAX_SIZES, as_tensor
 
-LANES = 64
 MAX_TRIPS = 2048
 """Elements that one lane folds. It bounds rounding error, and old lavapipe's loop budget."""
 STAGE_WIDTH = 16 * LANES
@@ -40,7 +40,7 @@ def reduce(x: Tensor, function: Function, axes: Iterable[int], *, keep: bool = F
     kept = [1 if axis in folded else size for axis, size in enumerate(x.shape)]
     if all(dim.same(x.shape[axis], 1) for axis in folded):
         y = x
-    elif x.host is not None and 0 < x.host.size <= LANES and not dtypes.is_float(x.dtype):
+    elif x.host is not None and 0 < x.host.size <= MAX_SIZES and not dtypes.is_float(x.dtype):
         y = _on_host(x, function, folded)
     else:
         y = reduction(kept, x.dtype, x, function=function, axes=folded)
@@ -76,22 +76,20 @@ def reduction(target: Target, x: Tensor, *, function: Function, axes: tuple[int,
     neutral = neutral_of(function, x.dtype)
     few_rows = dim.hint(rows.shape[0]) * LANES < BUSY_LANES[target.family]
     while width > (4 * STAGE_WIDTH if few_rows else MAX_TRIPS * LANES):
-        count, pieces = rows.shape[0], dim.ceil_div(width, STAGE_WIDTH)
-        staged = rows.pad_to(1, pieces * STAGE_WIDTH, neutral).reshape(
-            [count * pieces, STAGE_WIDTH]
-        )
-        rows, width = _fold_rows(target, staged, function, neutral).reshape([count, pieces]), pieces
+        pieces = in_pieces(rows, 1, STAGE_WIDTH, neutral)
+        count, width, _ = pieces.shape
+        staged = pieces.reshape([count * width, STAGE_WIDTH])
+        rows = _fold_rows(target, staged, function, neutral).reshape([count, width])
     y = _fold_rows(target, rows, function, neutral)
     return y.reshape(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
 def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -> Tensor:
     rows, width = x.shape
-    team = target.choose("reduce", x.shape, teams(target, x))
+    team = target.choose("reduce", x.shape, _teams(target, x))
     return launch(
         "reduce.wgsl",
         workgroups=dim.ceil_div(rows, LANES // team),
-        lanes=LANES,
         work=x.size,
         x=x,
         neutral=neutral,
@@ -104,7 +102,7 @@ def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -
     )
 
 
-def teams(target: Target, x: Tensor) -> list[int]:
+def _teams(target: Target, x: Tensor) -> list[int]:
     """How many lanes might share each row of a matrix; the likely best number comes first."""
     rows, width = map(dim.hint, x.shape)
     if x.shape[1] > MAX_TRIPS:

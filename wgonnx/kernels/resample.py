@@ -58,9 +58,7 @@ def nearest(x: Tensor, ruler: Ruler, rounding: str) -> Tensor:
     axis, size = ruler.axis, x.shape[ruler.axis]
     nudge = ROUNDINGS[rounding](ruler.unit)
     if times := _repeats(ruler, size, nudge):
-        before, after = x.shape[:axis], x.shape[axis + 1 :]
-        repeated = x.unsqueeze(axis + 1).expand([*before, size, times, *after])
-        return repeated.reshape([*before, ruler.count, *after])
+        return x.repeat(axis, times)
     positions = functions.clamp((ruler.numerators() + nudge) / ruler.unit, 0, size - 1)
     return x.take(axis, positions.cast(INT32).stored())
 

@@ -10,8 +10,8 @@ from wgonnx.errors import require
 from wgonnx.kernels.layout import is_contiguous
 from wgonnx.kernels.reduce import mean, reduce, total
 from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, dtypes, functions, launch
+from wgonnx.tensor.launches import LANES
 
-LANES = 64
 MAX_WIDTH = 1 << 17
 """One workgroup would take too long over a wider row, so that is left to staged reductions."""
 MAX_TRIPS = 4096

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 
 from wgonnx.errors import require
-from wgonnx.kernels.reduce import BUSY_LANES, LANES, combining, neutral_of, reduce
+from wgonnx.kernels.layout import in_pieces
+from wgonnx.kernels.reduce import BUSY_LANES, combining, neutral_of, reduce
 from wgonnx.tensor import (
     Dim,
     Function,
@@ -23,6 +24,7 @@ from wgonnx.tensor import (
     launch,
 )
 from wgonnx.tensor.dtypes import INT32
+from wgonnx.tensor.launches import LANES
 from wgonnx.tensor.leaves import MAX_SIZES
 
 PIECE_WIDTH = 16 * LANES
@@ -55,16 +57,14 @@ def _scanned(target: Target, x: Tensor, *, function: Function, exclusive: bool) 
     pieces: Dim = 1
     carries = neutral.expand([outers, 1, inners])
     if width > PIECE_WIDTH:
-        pieces = dim.ceil_div(width, PIECE_WIDTH)
-        cut = x.pad_to(1, pieces * PIECE_WIDTH, neutral)
-        totals = reduce(cut.reshape([outers, pieces, PIECE_WIDTH, inners]), function, [2])
+        totals = reduce(in_pieces(x, 1, PIECE_WIDTH, neutral), function, [2])
+        pieces = totals.shape[1]
         carries = scan(totals, function, 1, exclusive=True)
     units = outers * pieces * inners
     team = target.choose("scan", x.shape, _teams(target, x, units))
     return launch(
         "indexing/scan.wgsl",
         workgroups=dim.ceil_div(units, LANES // team),
-        lanes=LANES,
         work=x.size,
         x=x,
         carries=carries,

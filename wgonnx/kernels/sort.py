@@ -6,6 +6,7 @@ keys of a matrix have the shape [rows, width, words]. Among equal keys the earli
 
 from __future__ import annotations
 
+from wgonnx.kernels.layout import in_pieces
 from wgonnx.kernels.reduce import reduce
 from wgonnx.kernels.scan import tally
 from wgonnx.model import MAX_ELEMENTS
@@ -20,6 +21,7 @@ from wgonnx.tensor import (
     coordinates,
     dim,
     dtypes,
+    launch,
     launch_all,
     stack,
     where,
@@ -122,10 +124,10 @@ def doublings(start: int, size: Dim) -> Dim:
 
 def _among_best_groups(keys: Tensor, count: Dim) -> Tensor:
     """The least `count` keys all lie in the `count` groups whose own least keys are least."""
-    rows, width = keys.shape
-    groups = dim.ceil_div(width, GROUP)
-    padded = keys.pad_to(1, groups * GROUP, LAST_KEY)
-    champions = reduce(padded.reshape([rows, groups, GROUP]), minimum, [2])
+    grouped = in_pieces(keys, 1, GROUP, LAST_KEY)
+    rows, groups, _ = grouped.shape
+    padded = grouped.reshape([rows, groups * GROUP])
+    champions = reduce(grouped, minimum, [2])
     best = argsort(champions.unsqueeze(2), count)
     places = (best.unsqueeze(2) * GROUP + arange(GROUP)).reshape([rows, count * GROUP])
     finalists = stack([along_rows(padded, places), places.cast(UINT32)], 2)
@@ -134,10 +136,9 @@ def _among_best_groups(keys: Tensor, count: Dim) -> Tensor:
 
 def _shortened(keys: Tensor) -> Tensor:
     """Keys in the same order, in which one word stands for each stretch of `MAX_WORDS`."""
-    rows, width, words = keys.shape
-    stretches = dim.ceil_div(words, MAX_WORDS)
-    short = keys.pad_to(2, stretches * MAX_WORDS).reshape([rows * width * stretches, MAX_WORDS])
-    order, is_new = runs_of_equals(short)
+    short = in_pieces(keys, 2, MAX_WORDS)
+    rows, width, stretches, _ = short.shape
+    order, is_new = runs_of_equals(short.reshape([rows * width * stretches, MAX_WORDS]))
     ranks = tally(is_new).take(0, inverted(order))
     return ranks.cast(UINT32).reshape([rows, width, stretches])
 
@@ -153,10 +154,8 @@ def runs_of_equals(keys: Tensor) -> tuple[Tensor, Tensor]:
 
 def inverted(order: Tensor) -> Tensor:
     """The permutation that undoes this one."""
-    (inverse,) = launch_all(
-        "indexing/invert.wgsl", items=order.size, order=order, inverse=Out(order.shape, INT32)
-    )
-    return inverse
+    inverse = Out(order.shape, INT32)
+    return launch("indexing/invert.wgsl", items=order.size, order=order, inverse=inverse)
 
 
 def along_rows(x: Tensor, places: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wgonnx.kernels.reduce import MAX_TRIPS, reduce
-from wgonnx.tensor import Code, Function, Out, Tensor, dim, dtypes, functions, launch
+from wgonnx.kernels.reduce import MAX_TRIPS, combining, reduce
+from wgonnx.tensor import Function, Out, Tensor, dim, dtypes, functions, launch
 
 
 def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
@@ -28,7 +28,7 @@ def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
         x=x.permute([*kept[:-1], *axes, kept[-1]]).reshape([positions, taps, channels]),
         y=Out([positions, channels], x.dtype),
         element=x.dtype,
-        combine=Code(str(function.code(x.dtype)).format("a", "b")),
+        combine=combining(function, x.dtype),
         taps=taps,
         quads=quads,
     )
@@ -41,5 +41,5 @@ def filter_axis(x: Tensor, axis: int, sources: Tensor, weights: Tensor | None = 
         return filter_axis(x.unsqueeze(-1), axis, sources, weights).squeeze(-1)
     taps = x.take(axis, sources)
     if weights is not None:
-        taps = taps * weights.reshape([*weights.shape, *[1] * (x.rank - axis - 1)])
+        taps = taps * weights.append_axes(x.rank - axis - 1)
     return fold_taps(taps, functions.add, [axis + 1])

@@ -27,7 +27,7 @@ def PRelu(x: Tensor, slope: Tensor) -> Tensor:
 @op(name="PRelu")
 def prelu_by_channel(x: Tensor, slope: Tensor) -> Tensor:
     if slope.rank == 1 and x.rank > 2:
-        slope = slope.reshape([slope.size, *[1] * (x.rank - 2)])
+        slope = slope.append_axes(x.rank - 2)
     return PRelu(x, slope)
 
 

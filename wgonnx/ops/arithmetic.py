@@ -17,7 +17,7 @@ def binary_op(function: Binary) -> Binary:
 
     def aligned(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
         if broadcast and axis is not None:
-            b = b.reshape([*b.shape, *[1] * (a.rank - a.axis(axis) - b.rank)])
+            b = b.append_axes(a.rank - a.axis(axis) - b.rank)
         return function(a, b)
 
     op(name=function.__name__)(aligned)

@@ -15,6 +15,7 @@ from wgonnx.tensor import (
     Dim,
     Operand,
     Tensor,
+    arange,
     concat,
     coordinates,
     dim,
@@ -36,6 +37,18 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 def join_heads(x: Tensor) -> Tensor:
     batch, heads, positions, size = x.shape
     return x.swap(1, 2).reshape([batch, positions, heads * size])
+
+
+def scale_scores(scores: Tensor, scale: float | None, q: Tensor) -> Tensor:
+    """As float32. The scale is one over the root of the head size unless it is given."""
+    wide = scores.cast(dtypes.FLOAT32)
+    if scale is None:
+        return wide / functions.sqrt(full([], q.shape[-1], dtypes.FLOAT32))
+    return wide * scale
+
+
+def cap_scores(scores: Tensor, softcap: float) -> Tensor:
+    return maths.tanh(scores / softcap) * softcap if softcap > 0 else scores
 
 
 @dataclass(frozen=True)
@@ -108,9 +121,8 @@ def Attention(
 
     def stages(raw: Tensor) -> list[Tensor]:
         """The scores when scaled, when capped and when masked."""
-        scaled = raw.cast(dtypes.FLOAT32)
-        scaled = scaled * scale if scale is not None else scaled / _root(q.shape[-1])
-        capped = maths.tanh(scaled / softcap) * softcap if softcap > 0 else scaled
+        scaled = scale_scores(raw, scale, q)
+        capped = cap_scores(scaled, softcap)
         return [scaled, capped, masks.apply(capped)]
 
     y = attention(q, k, v, lambda raw: stages(raw)[-1], zero_if_masked=True).cast(q.dtype)
@@ -123,18 +135,14 @@ def Attention(
     return *results, shown[qk_matmul_output_mode].cast(q.dtype)
 
 
-def _root(size: Dim) -> Tensor:
-    return functions.sqrt(full([], size, dtypes.FLOAT32))
-
-
-def rotate(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
     """Turn pairs of the last axis by angles that broadcast against it. Any rest stays as it is."""
     *lead, size = x.shape
     half = cos.shape[-1]
     require_fit(2 * half <= size, f"{half} angles are too many for heads of size {size}")
     axis = -1 if interleaved else -2
     pairs = x.slice(-1, 0, 2 * half).reshape([*lead, *([half, 2] if interleaved else [2, half])])
-    signs = coordinates([2, 1][:-axis])[0].cast(x.dtype) * 2 - 1
+    signs = arange(2).append_axes(0 if interleaved else 1).cast(x.dtype) * 2 - 1
     turned = pairs * cos.unsqueeze(axis) + pairs.flip(axis) * signs * sin.unsqueeze(axis)
     return concat([turned.reshape([*lead, 2 * half]), x.slice(-1, 2 * half, size - 2 * half)], -1)
 
@@ -159,5 +167,5 @@ def RotaryEmbedding(
         if position_ids is not None:
             table = table.take(0, in_range(position_ids, table.shape[0]))
         angles.append(table.slice(-1, 0, half).unsqueeze(1))
-    y = rotate(heads, *angles, interleaved=bool(interleaved))
+    y = _rotated(heads, *angles, interleaved=bool(interleaved))
     return join_heads(y) if x.rank == 3 else y

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.matmul import MAX_DEPTH, matmul
-from wgonnx.kernels.quantised import blocked_product, repeated, unpacked, zero_points
+from wgonnx.kernels.quantised import blocked_product, unpacked, zero_points
 from wgonnx.ops.indexing import in_range
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dim, dtypes, full, where
@@ -28,19 +28,19 @@ def MatMulNBits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """Limits: sums are float32 whatever `accuracy_level` says."""
+    """Limits: sums are float32 whatever `accuracy_level` says. No weights packed for CUDA."""
     _require_format(bits, block_size)
     require(not weight_prepacked, "its weights are packed for CUDA; export them unpacked")
     require(b.dtype == UINT8 and dtypes.is_float(a.dtype), "A must be floats, and B uint8")
     require_fit(a.rank and a.shape[-1] == K, f"A has shape {dim.show(a.shape)}, but K is {K}")
-    shape, blocks = [*a.shape[:-1], N], -(-K // block_size)
+    shape, blocks = [*a.shape[:-1], N], (K + block_size - 1) // block_size
     if b.size == 0:
         y = full(shape, 0, a.dtype)
     else:
         parts = [_rows("B", b, N, blocks * block_size * bits // 8)]
         parts.append(_rows("scales", scales, N, blocks))
         if zero_points is not None:
-            length = -(-blocks * bits // 8) if zero_points.dtype == UINT8 else blocks
+            length = (blocks * bits + 7) // 8 if zero_points.dtype == UINT8 else blocks
             parts.append(_rows("zero_points", zero_points, N, length))
         if g_idx is None and K <= MAX_DEPTH and b.constant and is_arrangement(b):
             y = blocked_product(shape, a.dtype, a, *parts, width=bits, block_size=block_size)
@@ -75,7 +75,7 @@ def _dequantised(
 
     def spread(x: Tensor) -> Tensor:
         if groups is None:
-            return repeated(x, block_size, 1).slice(1, 0, k)
+            return x.repeat(1, block_size).slice(1, 0, k)
         require(groups.size >= k, f"g_idx should have {k} elements")
         return x.take(1, in_range(groups.flatten().slice(0, 0, k), x.shape[1]))
 
@@ -115,10 +115,10 @@ def GatherBlockQuantized(
     places = where(inside, where(indices < 0, indices + size, indices), 0)
 
     def gathered(x: Tensor) -> Tensor:
-        spread = repeated(x, block_size, across).slice(across, 0, shape[across]).expand(shape)
+        spread = x.repeat(across, block_size).slice(across, 0, shape[across]).expand(shape)
         return spread.take(along, places).cast(FLOAT32)
 
     codes = data.take(along, places)
     codes = unpacked(codes, bits, -1) if data.dtype == UINT8 and bits < 8 else codes.cast(FLOAT32)
-    inside = inside.reshape([*indices.shape, *[1] * (data.rank - along - 1)])
+    inside = inside.append_axes(data.rank - along - 1)
     return where(inside, (codes - gathered(centre)) * gathered(scales), 0).cast(scales.dtype)

@@ -9,7 +9,7 @@ from functools import partial
 from wgonnx.errors import ModelError, UnsupportedError, require, require_fit
 from wgonnx.kernels.attention import attention
 from wgonnx.kernels.matmul import matmul
-from wgonnx.ops.attention import RotaryEmbedding, join_heads, split_heads
+from wgonnx.ops.attention import RotaryEmbedding, cap_scores, join_heads, scale_scores, split_heads
 from wgonnx.ops.normalisation import RMSNormalization
 from wgonnx.ops.registry import Ints, Size, op
 from wgonnx.tensor import (
@@ -23,7 +23,6 @@ from wgonnx.tensor import (
     dim,
     full,
     functions,
-    maths,
     stack,
     where,
 )
@@ -120,9 +119,7 @@ def GroupQueryAttention(
     k, v = cache.extended(past_key, k), cache.extended(past_value, cache.checked(v))
 
     def adjust(raw: Tensor) -> Tensor:
-        scores = _scaled(raw, scale, q)
-        if softcap > 0:
-            scores = maths.tanh(scores / softcap) * softcap
+        scores = cap_scores(scale_scores(raw, scale or None, q), softcap)
         if attention_bias is not None:
             bias = attention_bias.cast(FLOAT32).pad_to(-1, scores.shape[-1])
             scores += bias.expand(scores.shape)
@@ -145,9 +142,8 @@ def _grouped_heads(
     if key is not None and value is not None:
         require_fit(key.shape[:2] == query.shape[:2], "there must be a key for each query")
         return split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)
-    packed = split_heads(query, heads + 2 * groups)
-    k, v = (packed.slice(1, start, groups) for start in (heads, heads + groups))
-    return packed.slice(1, 0, heads), k, v
+    q, k, v = split_heads(query, heads + 2 * groups).split(1, [heads, groups, groups])
+    return q, k, v
 
 
 class _Cache:
@@ -252,7 +248,7 @@ def MultiHeadAttention(
         k, v, past = concat([past_key, k], 2), concat([past_value, v], 2), past_key.shape[2]
 
     def adjust(raw: Tensor) -> Tensor:
-        scores = _scaled(raw, scale, q)
+        scores = scale_scores(raw, scale or None, q)
         if attention_bias is not None:
             scores += attention_bias.cast(FLOAT32).expand(scores.shape)
         if key_padding_mask is not None:
@@ -341,12 +337,7 @@ def _sections(x: Tensor, sizes: list[Dim]) -> list[Tensor]:
     """The parts of the last axis that belong to Q, K and V."""
     fits = len(sizes) == 3 and sum(sizes) == x.shape[-1]
     require_fit(fits, f"{x.shape[-1]} features are not Q, K and V of sizes {dim.show(sizes)}")
-    return [x.slice(-1, sum(sizes[:n]), sizes[n]) for n in range(3)]
-
-
-def _scaled(scores: Tensor, scale: float, q: Tensor) -> Tensor:
-    wide = scores.cast(FLOAT32)
-    return wide * scale if scale else wide / functions.sqrt(full([], q.shape[-1], FLOAT32))
+    return x.split(-1, sizes)
 
 
 def _refuse(**features: object) -> None:

@@ -6,6 +6,7 @@ import math
 
 from wgonnx.errors import require, require_fit
 from wgonnx.model import MAX_ELEMENTS
+from wgonnx.ops.checks import scalar
 from wgonnx.ops.indexing import moved
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
@@ -32,7 +33,7 @@ def Range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -
     """Limits: floats are stepped in float32, whatever `stash_type` says."""
     require_same_type([start, limit, delta])
     dtype = start.dtype
-    start, limit, delta = _scalar(start, "start"), _scalar(limit, "limit"), _scalar(delta, "delta")
+    start, limit, delta = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
     count = _range_length(start, limit, delta)
     if dtypes.is_float(dtype) and dtypes.bits(dtype) < 32:
         start, delta = start.cast(FLOAT32), delta.cast(FLOAT32)
@@ -44,11 +45,6 @@ def Range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -
 
 def _is(x: Tensor, value: int) -> bool:
     return x.host is not None and x.constant and bool(x.host.item() == value)
-
-
-def _scalar(x: Tensor, name: str) -> Tensor:
-    require_fit(x.size == 1, f"{name} must be one value, but has shape {dim.show(x.shape)}")
-    return x.reshape([])
 
 
 def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Dim:
@@ -87,7 +83,7 @@ def Trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     require(x.rank >= 2, f"it takes a tensor of at least 2 axes, not {x.rank}")
     row, column = coordinates(x.shape[-2:])
     if k is not None:
-        row = row + clamp(_scalar(k, "k"), -x.shape[-2], x.shape[-1]).cast(INT32)
+        row = row + clamp(scalar(k, "k"), -x.shape[-2], x.shape[-1]).cast(INT32)
     return where(column >= row if upper else column <= row, x, 0)
 
 
@@ -103,9 +99,9 @@ def EyeLike(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 def OneHot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     require(dim.same_shape(values.shape, [2]), "values must hold two elements: off and on")
     axis = indices.axis(axis, extra=1)
-    (count,) = dims_of(_scalar(depth, "depth").cast(INT64))
+    (count,) = dims_of(scalar(depth, "depth").cast(INT64))
     require_fit(count >= 0, f"depth is {count}")
     wanted = indices.cast(INT64).unsqueeze(axis)
-    positions = arange(count).cast(INT64).reshape([count, *[1] * (indices.rank - axis)])
+    positions = arange(count).cast(INT64).append_axes(indices.rank - axis)
     hot = where(wanted < 0, wanted + count, wanted).equal(positions)
     return moved(lambda pair: where(hot, pair.at(0, 1), pair.at(0, 0)), values)

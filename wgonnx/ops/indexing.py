@@ -109,7 +109,7 @@ def GatherND(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
         f"the first {batch_dims} axes of the data and the indices differ",
     )
     grid = coordinates([*batches, *indices.shape[batch_dims:-1], *rest])
-    spread = [place.reshape([*place.shape, *[1] * len(rest)]) for place in places]
+    spread = [place.append_axes(len(rest)) for place in places]
     places = [*grid[:batch_dims], *spread, *grid[indices.rank - 1 :]]
     shape = [*indices.shape[:-1], *rest]
     return moved(lambda table: table.pick(*places).expand(shape), x)

@@ -6,6 +6,7 @@ import math
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.recurrent import linear_attention
+from wgonnx.ops.checks import require_shape
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Dim, Tensor, dim, full, functions
 from wgonnx.tensor.dtypes import FLOAT32
@@ -30,13 +31,15 @@ def LinearAttention(
     chunk_size: int = 64,
     outputs: int = 2,
 ) -> tuple[Tensor, ...]:
-    del chunk_size  # A hint that changes no result.
+    """`chunk_size` is a hint that changes no result."""
     require(update_rule in _RULES, f"unknown update_rule {update_rule!r}")
     for name, gate, word in (("decay", decay, "gated"), ("beta", beta, "delta")):
         needed = word in update_rule
         verb = "needs" if needed else "takes no"
         require(needed == (gate is not None), f"the rule {update_rule!r} {verb} {name}")
-    require(min(q_num_heads, kv_num_heads) > 0 <= v_num_heads, "head counts must be positive")
+    require(
+        q_num_heads > 0 and kv_num_heads > 0 and v_num_heads >= 0, "head counts must be positive"
+    )
     heads = v_num_heads or kv_num_heads
     require(
         max(q_num_heads, heads) % kv_num_heads == 0
@@ -57,11 +60,12 @@ def LinearAttention(
 
     query, value = split(query, "query", q_num_heads), split(value, "value", heads)
     depth, width, readers = query.shape[-1], value.shape[-1], q_num_heads // kv_num_heads
-    key = _repeated(split(key, "key", kv_num_heads, depth), heads)
-    query = _repeated(query, heads * readers).reshape([rows, tokens, heads, readers, depth])
+    key = split(key, "key", kv_num_heads, depth).repeat(2, heads // kv_num_heads)
+    query = query.repeat(2, heads * readers // q_num_heads)
+    query = query.reshape([rows, tokens, heads, readers, depth])
     shape = (rows, heads, depth, width)
     past = full(shape, 0, query.dtype) if past_state is None else past_state
-    require_fit(past.shape == shape, f"past_state must have the shape {dim.show(shape)}")
+    require_shape(past, "past_state", shape)
     fade = full([], 1, FLOAT32)
     if decay is not None:
         fade = functions.exp(split(decay, "decay", heads, 1, depth).cast(FLOAT32))
@@ -83,10 +87,3 @@ def LinearAttention(
         every_state=outputs > 2,
     )
     return y.reshape(joined), states.at(1, states.shape[1] - 1), states
-
-
-def _repeated(x: Tensor, heads: int) -> Tensor:
-    """Repeat each head in place until there are so many."""
-    rows, tokens, count, width = x.shape
-    spread = x.unsqueeze(3).expand([rows, tokens, count, heads // count, width])
-    return spread.reshape([rows, tokens, heads, width])

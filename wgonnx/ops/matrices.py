@@ -6,6 +6,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.determinant import determinant
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.reduce import total
+from wgonnx.ops.checks import require_shape
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, checked, coordinates, dim, dtypes, where
 
@@ -35,7 +36,7 @@ def GroupedMatMul(
     require(ranks == (2, 3, 2), "the input, weights and indices must have 2, 3 and 2 axes")
     weights = weights.swap(1, 2) if transB else weights
     (groups, depth, width), (tokens, picks) = weights.shape, group_indices.shape
-    require_fit(x.shape == (tokens, depth), f"the input must be {dim.show([tokens, depth])}")
+    require_shape(x, "the input", [tokens, depth])
     valid = (group_indices >= 0) & (group_indices < groups)
     fault = f"a group index is out of range: there are {groups} groups, counted from 0"
     chosen = checked(where(valid, group_indices, 0), valid, fault).cast(dtypes.INT32)
@@ -47,5 +48,5 @@ def GroupedMatMul(
         y = total(x.reshape([tokens, 1, depth, 1]) * weights.take(0, chosen), [2])
     if bias is None:
         return y
-    require_fit(bias.shape == (groups, width), f"the bias must be {dim.show([groups, width])}")
+    require_shape(bias, "the bias", [groups, width])
     return y + bias.take(0, chosen)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.reduce import mean, total
 from wgonnx.kernels.rows import normalise, softmax
-from wgonnx.ops.convolution import per_channel
+from wgonnx.ops.checks import per_channel
 from wgonnx.ops.registry import Ints, op
 from wgonnx.tensor import Tensor, dtypes, functions, where
 from wgonnx.tensor.dtypes import FLOAT32

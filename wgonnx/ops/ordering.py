@@ -57,7 +57,7 @@ def Hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     rows = _as_rows(x, axis)
     if x.size == 0:
         return x
-    first = least(sort_keys(rows, descending=True), last=False).cast(INT32)
+    first = least(sort_keys(rows, descending=True))
     return _from_rows(first.unsqueeze(1).equal(arange(rows.shape[1])).cast(x.dtype), x, axis)
 
 

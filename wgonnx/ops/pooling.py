@@ -154,17 +154,16 @@ def _window(
     )
 
 
-def _end(window: Window, axis: int) -> Dim:
-    """How far the last window reaches, counted from the start of the padding."""
-    start = (window.counts[axis] - 1) * window.strides[axis]
-    return start + (window.kernel[axis] - 1) * window.dilations[axis] + 1
-
-
 def _patches(x: Tensor, window: Window, fill: float) -> Tensor:
     """A view of each window's elements: [batch, *places, *taps, channel]."""
     axes = range(x.rank - 2)
     widths = [
-        (before, dim.maximum(after, _end(window, axis) - before - x.shape[2 + axis]))
+        (
+            before,
+            dim.maximum(
+                after, window.covered(axis, window.counts[axis]) - before - x.shape[2 + axis]
+            ),
+        )
         for axis, (before, after) in enumerate(window.pads)
     ]
     x = x.move(1, -1).pad([(0, 0), *widths, (0, 0)], fill)
@@ -182,7 +181,7 @@ def _folded(patches: Tensor, function: Function) -> Tensor:
 def _taps_within(window: Window, axis: int, place: Tensor, low: Dim, high: Dim) -> Tensor | int:
     """For each place of the window along an axis, how many taps lie from `low` up to `high`."""
     taps, gap = window.kernel[axis], window.dilations[axis]
-    if low == 0 and _end(window, axis) <= high:
+    if low == 0 and window.covered(axis, window.counts[axis]) <= high:
         return taps
     start = place * window.strides[axis]
     first, end = ((bound + gap - 1 - start) / gap for bound in (low, high))

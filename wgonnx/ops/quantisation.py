@@ -74,8 +74,7 @@ def to_codes(
     """The nearest codes for float32 values that have been divided by their scale."""
     if dtypes.is_integer(dtype):
         steps = functions.round_even(functions.for_rounding(steps))
-    if not _is_zero(zero_point):
-        assert zero_point is not None
+    if zero_point is not None and not _is_zero(zero_point):
         steps = steps + zero_point.cast(FLOAT32)
     if dtypes.is_float(dtype):
         return casts.cast(steps, dtype, saturate=saturate)
@@ -112,11 +111,9 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
         f"but one has shape {dim.show(parameter.shape)}",
     )
     if not block_size:
-        return parameter.reshape([size, *[1] * len(after)])
-    blocks = wanted[axis]
-    repeated = parameter.unsqueeze(axis + 1).expand([*before, blocks, block_size, *after])
-    return repeated.reshape([*before, blocks * block_size, *after]).slice(axis, 0, size)
+        return parameter.append_axes(len(after))
+    return parameter.repeat(axis, block_size).slice(axis, 0, size)
 
 
-def _is_zero(zero_point: Tensor | None) -> bool:
-    return zero_point is None or (zero_point.host is not None and not zero_point.host.any())
+def _is_zero(zero_point: Tensor) -> bool:
+    return zero_point.host is not None and not zero_point.host.any()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-
 from wgonnx.errors import require, require_fit
+from wgonnx.ops.checks import distinct_axes
 from wgonnx.ops.registry import Dims, Ints, op
 from wgonnx.tensor import Dim, Tensor, arange, checked, constant, coordinates, dim, dtypes, where
 from wgonnx.tensor.functions import absolute, clamp
+from wgonnx.tensor.maths import remainder
 
 
 @op
@@ -25,12 +25,7 @@ def Split(
         part = dim.ceil_div(size, outputs)
         split = (*[part] * (outputs - 1), size - part * (outputs - 1))
     require(len(split) == outputs, f"got {len(split)} sizes for {outputs} outputs")
-    require_fit(
-        all(part >= 0 for part in split) and sum(split) == size,
-        f"cannot split an axis of size {size} into {dim.show(split)}",
-    )
-    starts = itertools.accumulate(split, initial=0)
-    return tuple(x.slice(axis, start, part) for start, part in zip(starts, split, strict=False))
+    return tuple(x.split(axis, split))
 
 
 @op
@@ -55,7 +50,7 @@ def Pad(
     value: float = 0.0,
 ) -> Tensor:
     require(mode in ("constant", "edge", "reflect", "wrap"), f"there is no mode {mode!r}")
-    padded = _distinct_axes(x, axes)
+    padded = distinct_axes(x, axes)
     require(len(pads) == 2 * len(padded), f"got {len(pads)} pads for {len(padded)} axes")
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for position, axis in enumerate(padded):
@@ -86,14 +81,9 @@ def _continued(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tens
     return x.take(axis, last - absolute(phase - last))
 
 
-def remainder(x: Tensor, divisor: Dim) -> Tensor:
-    """`x % divisor`, for integers that are not negative."""
-    return x - x / divisor * divisor
-
-
 @op
 def CenterCropPad(x: Tensor, shape: Dims, *, axes: Ints | None = None) -> Tensor:
-    changed = _distinct_axes(x, axes)
+    changed = distinct_axes(x, axes)
     require(len(shape) == len(changed), f"got {len(shape)} sizes for {len(changed)} axes")
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, size in zip(changed, shape, strict=True):
@@ -101,12 +91,6 @@ def CenterCropPad(x: Tensor, shape: Dims, *, axes: Ints | None = None) -> Tensor
         before = dim.maximum(growth, 0) // 2 - dim.maximum(-growth, 0) // 2
         widths[axis] = before, growth - before
     return x.pad(widths)
-
-
-def _distinct_axes(x: Tensor, axes: Ints | None) -> list[int]:
-    found = list(range(x.rank) if axes is None else map(x.axis, axes))
-    require(len(set(found)) == len(found), f"axes {list(axes or ())} name one axis twice")
-    return found
 
 
 @op

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from wgonnx.errors import require, require_fit
+from wgonnx.errors import require
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.recurrent import ACTIVATIONS, Cell, recur
+from wgonnx.ops.checks import require_shape
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,
@@ -224,11 +225,11 @@ def _operand(x: Tensor | None, name: str, shape: Sequence[Dim]) -> Tensor:
     """As float32, and zero if it is left out."""
     if x is None:
         return full(shape, 0, FLOAT32)
-    require_fit(x.shape == tuple(shape), f"{name} must have the shape {dim.show(shape)}")
+    require_shape(x, name, shape)
     return x.cast(FLOAT32)
 
 
 def _lengths(lengths: Tensor, rows: Dim, longest: Dim) -> Tensor:
-    require_fit(lengths.shape == (rows,), f"sequence_lens must have the shape [{rows}]")
+    require_shape(lengths, "sequence_lens", [rows])
     valid = (lengths >= 0) & (lengths <= longest)
     return checked(lengths, valid, "a value of sequence_lens is out of range").cast(INT32)

@@ -7,14 +7,11 @@ from collections.abc import Callable, Sequence
 from wgonnx.kernels.reduce import mean, reduce, total
 from wgonnx.kernels.scan import scan
 from wgonnx.ops.registry import Int, Ints, op
-from wgonnx.tensor import Function, Tensor, dtypes, functions, where
+from wgonnx.tensor import Function, Tensor, dtypes, functions, maths, where
 from wgonnx.tensor.dtypes import FLOAT32
 
 Fold = Callable[[Tensor, Sequence[int]], Tensor]
 """Reduces these axes of a tensor to size 1."""
-
-_is_finite = Function("is_finite", "u32(!is_nan({0}) && !is_infinite({0}))", result=dtypes.BOOL)
-_log_add_exp = Function("log_add_exp", "log_add_exp({0}, {1})")
 
 
 def _reduction(name: str, fold: Fold) -> None:
@@ -46,7 +43,7 @@ def _sum(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     peak = reduce(x, functions.maximum, axes, keep=True)
-    finite = _is_finite(peak)
+    finite = maths.is_finite(peak)
     shifted = _sum(functions.exp(x - where(finite, peak, 0)), axes)
     return where(finite, functions.log(shifted) + peak, peak)
 
@@ -75,7 +72,7 @@ def CumProd(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Te
 
 @op
 def LogCumSumExp(x: Tensor, *, axis: int = 0) -> Tensor:
-    return scan(x, _log_add_exp, axis)
+    return scan(x, maths.log_add_exp, axis)
 
 
 def _running(x: Tensor, function: Function, axis: int, exclusive: bool, reverse: bool) -> Tensor:

@@ -256,7 +256,8 @@ def require_supported(graph: Graph) -> None:
         counts = Counter(lack for _, lack in found)
         first = {lack: node for node, lack in reversed(found)}
         lines = [
-            f"\n  {lack}: node {first[lack].label!r}" + f" and {count - 1} more" * (count > 1)
+            f"\n  {lack}: node {first[lack].label!r}"
+            + (f" and {count - 1} more" if count > 1 else "")
             for lack, count in sorted(counts.items())
         ]
         raise UnsupportedError(

@@ -11,6 +11,7 @@ import numpy as np
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.resample import ROUNDINGS, Filter, Ruler, interpolate, nearest
+from wgonnx.ops.checks import distinct_axes
 from wgonnx.ops.registry import Dims, Floats, Ints, op
 from wgonnx.tensor import Dim, Tensor, dim, dtypes, functions, where
 from wgonnx.tensor.queries import array_of
@@ -45,8 +46,7 @@ def Resize(
     transformation = coordinate_transformation_mode
     require(mode in ("nearest", "linear", "cubic"), f"unknown mode {mode!r}")
     require(nearest_mode in ROUNDINGS, f"unknown nearest_mode {nearest_mode!r}")
-    resized = [x.axis(axis) for axis in axes or range(x.rank)]
-    require(len(set(resized)) == len(resized), f"axes {resized} name one axis twice")
+    resized = distinct_axes(x, axes or None)
     lengths = [x.shape[axis] for axis in resized]
     counts, ratios = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
     spans = _spans(roi if transformation == _CROP else None, len(resized))
@@ -72,10 +72,10 @@ def Resize(
         if min(span) < 0 or max(span) > 1:
             cropped.append(ruler)
     for ruler in cropped:
-        positions = ruler.numerators().reshape([ruler.count, *[1] * (x.rank - ruler.axis - 1)])
+        positions = ruler.numerators().append_axes(x.rank - ruler.axis - 1)
         inside = (positions >= 0) & (positions <= (x.shape[ruler.axis] - 1) * ruler.unit)
         y = where(inside, y, extrapolation_value)
-    return narrowed(y, x.dtype)
+    return _narrowed(y, x.dtype)
 
 
 @op(name="Resize")
@@ -96,7 +96,7 @@ def Upsample(x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
     return x
 
 
-def narrowed(x: Tensor, dtype: dtypes.DType) -> Tensor:
+def _narrowed(x: Tensor, dtype: dtypes.DType) -> Tensor:
     """The nearest values of this type."""
     if dtypes.is_float(x.dtype) and dtypes.is_integer(dtype):
         x = functions.clamp(functions.round_even(x), *dtypes.limits(dtype))

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.conv import conv
 from wgonnx.kernels.sampling import align_regions, pool_regions, sample
-from wgonnx.ops.convolution import per_channel
+from wgonnx.ops.checks import per_channel, require_shape
 from wgonnx.ops.registry import Dims, Ints, op
-from wgonnx.ops.windows import Window
-from wgonnx.tensor import Dim, Tensor, checked, coordinates, dim, dtypes, sizes, stack
+from wgonnx.ops.windows import Window, kernel_of
+from wgonnx.tensor import Tensor, checked, coordinates, dim, dtypes, sizes, stack
 from wgonnx.tensor.dtypes import FLOAT32, INT32
 
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
@@ -53,7 +53,7 @@ def AffineGrid(theta: Tensor, size: Dims, *, align_corners: int = 0) -> Tensor:
     require(len(size) in (4, 5), f"size needs 4 or 5 values, but has {len(size)}")
     images, _, *extent = size
     rank = len(extent)
-    _require_shape(theta, "theta", [images, rank, rank + 1])
+    require_shape(theta, "theta", [images, rank, rank + 1])
     matrix = theta.cast(FLOAT32).reshape([images, *[1] * rank, rank, rank + 1])
     grid = matrix.at(-1, rank)
     for column, counter in enumerate(reversed(coordinates([*extent, 1])[:-1])):
@@ -82,22 +82,20 @@ def DeformConv(
     strides: Ints | None = None,
 ) -> Tensor:
     """Samples every tap of every window, and convolves the rows that this gives."""
-    require(x.rank == w.rank, "the input and the weights must have one rank")
-    kernel = tuple(map(int, w.shape[2:]))
-    require(not kernel_shape or kernel_shape == kernel, "kernel_shape is not that of the weights")
+    kernel = kernel_of(w, x, kernel_shape)
     window = Window.over(x.shape[2:], kernel, strides=strides, pads=pads, dilations=dilations)
     images, channels, *extent = x.shape
     require_fit(channels == w.shape[1] * group, "the channels are not those of the weights")
     require(offset_group > 0 and channels % offset_group == 0, "offset_group must divide channels")
     rank, taps, places = len(kernel), dim.product(kernel), dim.product(window.counts)
-    _require_shape(offset, "offset", [images, offset_group * taps * rank, *window.counts])
+    require_shape(offset, "offset", [images, offset_group * taps * rank, *window.counts])
 
     stacks, share = images * offset_group, channels // offset_group
     shifts = offset.cast(FLOAT32).reshape([stacks, taps, rank, places]).move(-1, 1)
     points = (shifts + _regular_taps(window)).reshape([stacks, places * taps, rank])
     patches = sample(x.reshape([stacks, share, *extent]).move(1, -1), points)
     if mask is not None:
-        _require_shape(mask, "mask", [images, offset_group * taps, *window.counts])
+        require_shape(mask, "mask", [images, offset_group * taps, *window.counts])
         gains = mask.reshape([stacks, taps, places]).swap(1, 2)
         patches = patches * gains.reshape([stacks, places * taps, 1])
 
@@ -133,7 +131,7 @@ def RoiAlign(
     )
     bins = (output_height, output_width)
     _require_regions(x, rois, 4, bins)
-    _require_shape(batch_indices, "batch_indices", rois.shape[:1])
+    require_shape(batch_indices, "batch_indices", rois.shape[:1])
     aligned = coordinate_transformation_mode == "half_pixel"
     y = align_regions(
         x.move(1, -1),
@@ -194,10 +192,6 @@ def _regular_taps(window: Window) -> Tensor:
     ]
     stacked = stack([position.expand(shape) for position in positions], -1).cast(FLOAT32)
     return stacked.reshape([dim.product(window.counts), dim.product(window.kernel), rank])
-
-
-def _require_shape(x: Tensor, name: str, shape: Sequence[Dim]) -> None:
-    require_fit(x.shape == tuple(shape), f"{name} must have the shape {dim.show(shape)}")
 
 
 def _require_regions(x: Tensor, rois: Tensor, width: int, bins: Sequence[int]) -> None:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.scatter import accumulate, overwrite
+from wgonnx.ops.checks import require_shape
 from wgonnx.ops.indexing import element_places, moved, tuple_places
-from wgonnx.ops.rearranging import remainder
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Dim, Tensor, checked, coordinates, dim, dtypes, full, functions, where
 from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64
 from wgonnx.tensor.joins import require_same_type
+from wgonnx.tensor.maths import remainder
 
 _REDUCTIONS = {
     "add": functions.add,
@@ -27,7 +28,7 @@ def ScatterElements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
     """Limits: floats that meet in one place are added or multiplied in no fixed order."""
-    _require_shape(updates, indices.shape)
+    require_shape(updates, "the updates", indices.shape)
     return _scattered(x, element_places(x, indices, axis), indices.shape, updates, reduction)
 
 
@@ -35,15 +36,8 @@ def ScatterElements(
 def ScatterND(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     """Limits: floats that meet in one place are added or multiplied in no fixed order."""
     places = tuple_places(x, indices)
-    _require_shape(updates, [*indices.shape[:-1], *x.shape[len(places) :]])
+    require_shape(updates, "the updates", [*indices.shape[:-1], *x.shape[len(places) :]])
     return _scattered(x, places, indices.shape[:-1], updates, reduction)
-
-
-def _require_shape(updates: Tensor, shape: Sequence[Dim]) -> None:
-    require_fit(
-        updates.shape == tuple(shape),
-        f"the updates have shape {dim.show(updates.shape)}, but must have {dim.show(shape)}",
-    )
 
 
 def _scattered(
@@ -104,7 +98,8 @@ def TensorScatter(
     require(mode in ("linear", "circular"), f"there is no mode {mode!r}")
     require(update.rank == past_cache.rank, "the update and the cache differ in rank")
     batch, room, length = past_cache.shape[0], past_cache.shape[axis], update.shape[axis]
-    _require_shape(update, [*past_cache.shape[:axis], length, *past_cache.shape[axis + 1 :]])
+    shape = [*past_cache.shape[:axis], length, *past_cache.shape[axis + 1 :]]
+    require_shape(update, "the update", shape)
     require_fit(length <= room, f"an update of length {length} does not fit a cache of {room}")
     if dim.same(length, 0):
         return past_cache

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from wgonnx.errors import require, require_fit
+from wgonnx.errors import require
 from wgonnx.kernels.reduce import reduce
 from wgonnx.kernels.scan import find_true, tally, true_places
 from wgonnx.kernels.sort import LAST_KEY, along_rows, argsort, sort_keys
 from wgonnx.kernels.suppress import suppress
 from wgonnx.model import MAX_ELEMENTS
+from wgonnx.ops.checks import require_shape
 from wgonnx.ops.indexing import moved
-from wgonnx.ops.rearranging import remainder
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Shape,
@@ -28,6 +28,7 @@ from wgonnx.tensor import (
 )
 from wgonnx.tensor.dtypes import BOOL, FLOAT32, INT64, STRING, UINT32
 from wgonnx.tensor.functions import clamp, maximum, minimum
+from wgonnx.tensor.maths import remainder
 
 
 @op
@@ -74,10 +75,7 @@ def NonMaxSuppression(
 ) -> Tensor:
     require(scores.rank == 3, "the scores must have the shape [batch, classes, boxes]")
     batch, classes, count = scores.shape
-    require_fit(
-        boxes.shape == (batch, count, 4),
-        f"the boxes must have the shape {dim.show([batch, count, 4])} to go with these scores",
-    )
+    require_shape(boxes, "the boxes of these scores", [batch, count, 4])
     if max_output_boxes_per_class is None or dim.same(scores.size, 0):
         return full([0, 3], 0, INT64)
     limit = clamp(max_output_boxes_per_class.reshape([]), 0, MAX_ELEMENTS).cast(UINT32)

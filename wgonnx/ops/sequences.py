@@ -6,7 +6,6 @@ value, or None.
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import TypeAlias
 
 from wgonnx.errors import ModelError, require, require_fit
@@ -100,10 +99,7 @@ def SplitToSequence(
         if step == 1 and not keepdims:
             return [x.at(axis, n) for n in range(size)]
         lengths = [dim.minimum(step, size - n * step) for n in range(dim.ceil_div(size, step))]
-    fits = all(length >= 0 for length in lengths) and sum(lengths) == size
-    require_fit(fits, f"cannot split an axis of size {size} into {dim.show(lengths)}")
-    starts = accumulate(lengths, initial=0)
-    return [x.slice(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+    return x.split(axis, lengths)
 
 
 @op(lazy_strings=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from wgonnx.errors import require, require_fit
 from wgonnx.model import MAX_ELEMENTS, Weight
+from wgonnx.ops.checks import distinct_axes
 from wgonnx.ops.registry import Dims, Ints, op
 from wgonnx.tensor import (
     Dim,
@@ -121,10 +122,9 @@ def Slice(
     axes, steps = axes or tuple(range(len(starts))), steps or (1,) * len(starts)
     lengths = {len(starts), len(ends), len(axes), len(steps)}
     require(len(lengths) == 1, "starts, ends, axes and steps must be of one length")
-    require(len(set(map(x.axis, axes))) == len(axes), f"axes {list(axes)} name one axis twice")
     require(0 not in steps, "a step is 0")
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        size = x.shape[x.axis(axis)]
+    for axis, start, end, step in zip(distinct_axes(x, axes), starts, ends, steps, strict=True):
+        size = x.shape[axis]
         if step > 0:
             start, end = _clamped(start, size, 0, size), _clamped(end, size, 0, size)
         else:

@@ -6,9 +6,8 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.scatter import overwrite
 from wgonnx.kernels.taps import filter_axis
 from wgonnx.kernels.transposed_conv import transposed_conv
-from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.registry import Dims, Ints, op
-from wgonnx.ops.windows import Window
+from wgonnx.ops.windows import Window, any_image, kernel_of
 from wgonnx.tensor import Dim, Tensor, checked, coordinates, dim, full, where
 from wgonnx.tensor.dtypes import INT32
 
@@ -28,11 +27,9 @@ def ConvTranspose(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    require(x.rank == w.rank, "the input and the weights must have one rank")
-    kernel = tuple(map(int, w.shape[2:]))
-    require(not kernel_shape or kernel_shape == kernel, "kernel_shape is not that of the weights")
+    kernel = kernel_of(w, x, kernel_shape)
     window = Window.over(
-        _any_image(x), kernel, auto_pad=auto_pad, strides=strides, pads=pads, dilations=dilations
+        any_image(x), kernel, auto_pad=auto_pad, strides=strides, pads=pads, dilations=dilations
     )
     require(group > 0 and w.shape[0] % group == 0, f"the channels do not form {group} groups")
     require_fit(x.shape[1] == w.shape[0], f"the input has {x.shape[1]} channels, not {w.shape[0]}")
@@ -45,7 +42,7 @@ def ConvTranspose(
 
     crops: list[tuple[Dim, Dim]] = []
     for axis, size in enumerate(x.shape[2:]):
-        whole = _covered(window, axis, size) + extras[axis]
+        whole = window.covered(axis, size) + extras[axis]
         if output_shape or auto_pad.startswith("SAME"):
             count = output_shape[axis - rank] if output_shape else size * window.strides[axis]
             excess = dim.maximum(whole - count, 0)
@@ -70,11 +67,10 @@ def MaxUnpool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Tensor:
-    window = Window.over(_any_image(x), kernel_shape, strides=strides, pads=pads)
+    window = Window.over(any_image(x), kernel_shape, strides=strides, pads=pads)
     require_fit(indices.shape == x.shape, "the indices must have the shape of the input")
     extent = (
-        _covered(window, axis, size) - sum(window.pads[axis])
-        for axis, size in enumerate(x.shape[2:])
+        window.covered(axis, size) - sum(window.pads[axis]) for axis, size in enumerate(x.shape[2:])
     )
     shape = output_shape or (*x.shape[:2], *extent)
     require_fit(
@@ -113,22 +109,11 @@ def Col2Im(
     return y
 
 
-def _any_image(x: Tensor) -> list[int]:
-    """Sizes that every window fits, for checking attributes ahead of knowing the output's."""
-    return [MAX_ELEMENTS] * (x.rank - 2)
-
-
-def _covered(window: Window, axis: int, places: Dim) -> Dim:
-    return (
-        (places - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1
-    )
-
-
 def _contributors(window: Window, axis: int, size: Dim) -> Tensor:
     """For each pixel, `tap * blocks + block` of the blocks that cover it, or else one too many."""
     taps, blocks = window.kernel[axis], window.counts[axis]
     stride, gap = window.strides[axis], window.dilations[axis]
-    pixel, back = coordinates([size, dim.ceil_div(_covered(window, axis, 1), stride)])
+    pixel, back = coordinates([size, dim.ceil_div(window.covered(axis, 1), stride)])
     padded = pixel + window.pads[axis][0]
     block = padded / stride - back
     offset = padded - block * stride

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wgonnx.errors import require, require_fit
-from wgonnx.tensor import Dim, dim
+from wgonnx.model import MAX_ELEMENTS
+from wgonnx.tensor import Dim, Tensor, dim
 
 AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -65,3 +66,21 @@ class Window:
             require_fit(count >= 0, f"a window of {span} does not fit an axis of size {size}")
             counts.append(count)
         return cls(tuple(kernel), tuple(strides), tuple(dilations), tuple(widths), tuple(counts))
+
+    def covered(self, axis: int, places: Dim) -> Dim:
+        """How many elements of an axis, padding included, so many places of the window reach."""
+        span = (self.kernel[axis] - 1) * self.dilations[axis] + 1
+        return (places - 1) * self.strides[axis] + span
+
+
+def kernel_of(w: Tensor, x: Tensor, kernel_shape: Sequence[int] | None) -> tuple[int, ...]:
+    """The window of a convolution's weights, which an attribute may state once more."""
+    require(x.rank == w.rank, "the input and the weights must have one rank")
+    kernel = tuple(map(int, w.shape[2:]))
+    require(not kernel_shape or kernel_shape == kernel, "kernel_shape is not that of the weights")
+    return kernel
+
+
+def any_image(x: Tensor) -> list[int]:
+    """Sizes that every window fits, for an op whose window slides over its output."""
+    return [MAX_ELEMENTS] * (x.rank - 2)

@@ -130,7 +130,7 @@ def mean_of(x: Tensor) -> tuple[Tensor, tuple[int, ...]] | None:
     return sums[0] if isinstance(count, int) and abs(claimed - count) <= 1e-6 * count else None
 
 
-def square_root_of(x: Tensor) -> Tensor | None:
+def base_of_square(x: Tensor) -> Tensor | None:
     """The tensor of which `x` is the square."""
     x = unbroadcast(x)
     return x.sources[0] if is_map(x, functions.multiply) and x.sources[0] is x.sources[1] else None

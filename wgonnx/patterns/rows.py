@@ -15,12 +15,12 @@ from dataclasses import dataclass
 
 from wgonnx.kernels.rows import normalise, softmax
 from wgonnx.patterns.algebra import (
+    base_of_square,
     factors,
     is_map,
     mean_of,
     number,
     reduced,
-    square_root_of,
     terms,
     unbroadcast,
     unclamped,
@@ -37,6 +37,11 @@ class _Spread:
     epsilon: float
     centre: bool
 
+    def is_of(self, deviations: Tensor) -> bool:
+        if self.centre:
+            return _centred(deviations) == (self.x, self.axes)
+        return deviations is self.x
+
 
 def normalisation(y: Tensor) -> Tensor | None:
     if not is_map(y, functions.multiply, functions.divide) or not dtypes.is_float(y.dtype):
@@ -47,7 +52,7 @@ def normalisation(y: Tensor) -> Tensor | None:
         if spread is None:
             continue
         for factor in over:
-            if _centred(factor) == (spread.x, spread.axes) if spread.centre else factor is spread.x:
+            if spread.is_of(factor):
                 over.remove(factor)
                 under.remove(divisor)
                 result = normalise(spread.x, spread.axes, spread.epsilon, centre=spread.centre)
@@ -99,11 +104,11 @@ def _spread(root: Tensor) -> _Spread | None:
         varying = terms(unclamped(varying[0][1], 0))
     varying.sort(key=lambda item: -item[0])
     squares = mean_of(varying[0][1]) if varying and varying[0][0] > 0 else None
-    if squares is None or (x := square_root_of(squares[0])) is None:
+    if squares is None or (x := base_of_square(squares[0])) is None:
         return None
     axes = squares[1]
     if len(varying) > 1:  # The variance as mean(x*x) - mean(x)**2.
-        average = square_root_of(varying[1][1]) if len(varying) == 2 and varying[1][0] < 0 else None
+        average = base_of_square(varying[1][1]) if len(varying) == 2 and varying[1][0] < 0 else None
         if average is None or mean_of(average) != (x, axes):
             return None
     centred = _centred(x)

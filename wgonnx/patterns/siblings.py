@@ -78,17 +78,14 @@ def _merged(calls: list[Call], readers: dict[Tensor, list[Tensor | None]]) -> di
             joint = joint + concat(biases, 0)
     finally:
         ORIGIN.reset(token)
-    slices, start = {}, 0
-    for end in ends:
-        slices[end] = joint.slice(-1, start, end.shape[-1])
-        start += end.shape[-1]
-    return slices
+    return dict(zip(ends, joint.split(-1, [end.shape[-1] for end in ends]), strict=True))
 
 
 def _with_bias(call: Call, readers: list[Tensor | None]) -> tuple[Tensor, Tensor]:
     width, reader = call.shape[-1], readers[0]
     if len(readers) == 1 and reader is not None and is_map(reader, functions.add):
-        bias = unbroadcast(reader.sources[reader.sources[0] is call])
+        first, second = reader.sources
+        bias = unbroadcast(second if first is call else first)
         if bias.constant and bias.rank and bias.size == bias.shape[-1] == width:
             return reader, bias.flatten()
     return call, full([width], 0, call.dtype)

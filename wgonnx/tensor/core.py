@@ -11,11 +11,12 @@ import copy
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
-from wgonnx.errors import require
+from wgonnx.errors import require, require_fit
 from wgonnx.tensor import dim, dtypes
 from wgonnx.tensor.dim import Dim, Shape
 from wgonnx.tensor.dtypes import DType
@@ -87,6 +88,10 @@ class Tensor:
         axis = self.axis(axis, extra=1)
         return self.reshape([*self.shape[:axis], 1, *self.shape[axis:]])
 
+    def append_axes(self, count: int) -> Tensor:
+        """With so many more axes of size 1 at the end, so that it broadcasts along those."""
+        return self.reshape([*self.shape, *[1] * count])
+
     def squeeze(self, axis: int) -> Tensor:
         axis = self.axis(axis)
         return self.reshape(self.shape[:axis] + self.shape[axis + 1 :])
@@ -108,9 +113,24 @@ class Tensor:
         """Broadcast to exactly this shape."""
         return views.expand(self, tuple(shape))
 
+    def repeat(self, axis: int, times: Dim) -> Tensor:
+        """NumPy's `repeat`: each element of an axis, so many times in a row."""
+        axis = self.axis(axis)
+        before, size, after = self.shape[:axis], self.shape[axis], self.shape[axis + 1 :]
+        copies = self.unsqueeze(axis + 1).expand([*before, size, times, *after])
+        return copies.reshape([*before, size * times, *after])
+
     def slice(self, axis: int, start: Dim, count: Dim, step: int = 1) -> Tensor:
         """`count` elements along an axis, all of which must lie inside the tensor."""
         return views.take_range(self, self.axis(axis), start, count, step)
+
+    def split(self, axis: int, counts: Sequence[Dim]) -> list[Tensor]:
+        """Consecutive slices that make up an axis."""
+        size = self.shape[self.axis(axis)]
+        fits = all(count >= 0 for count in counts) and sum(counts) == size
+        require_fit(fits, f"cannot split an axis of size {size} into {dim.show(counts)}")
+        starts = accumulate(counts, initial=0)
+        return [self.slice(axis, start, n) for start, n in zip(starts, counts, strict=False)]
 
     def at(self, axis: int, position: Dim) -> Tensor:
         """One position of an axis, which is dropped."""

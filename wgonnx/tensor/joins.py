@@ -147,7 +147,7 @@ def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
         return x.slice(axis, position, 1).reshape(shape)
     after = x.rank - axis - 1
     grid = leaves.coordinates([*x.shape[:axis], *[1] * indices.rank, *x.shape[axis + 1 :]])
-    spread = indices.reshape([*indices.shape, *[1] * after])
+    spread = indices.append_axes(after)
     return x.pick(*grid[:axis], spread, *grid[len(grid) - after :])
 
 

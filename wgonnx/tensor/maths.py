@@ -46,9 +46,13 @@ erf = _of_floats("erf", np.vectorize(math.erf, otypes=[float]))
 sigmoid = _of_floats("sigmoid", lambda x: 1 / (1 + np.exp(-x)))
 softplus = _of_floats("softplus", _host_softplus)
 mish = _of_floats("mish", lambda x: x * np.tanh(_host_softplus(x)))
+log_add_exp = Function("log_add_exp", "log_add_exp({0}, {1})", host=np.logaddexp)
 
 is_nan = Function("is_nan", "u32(is_nan({0}))", host=np.isnan, result=BOOL)
 is_infinite = Function("is_infinite", "u32(is_infinite({0}))", host=np.isinf, result=BOOL)
+is_finite = Function(
+    "is_finite", "u32(!is_nan({0}) && !is_infinite({0}))", host=np.isfinite, result=BOOL
+)
 
 sign = Function(
     "sign",

@@ -225,9 +225,7 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
 
     walks = [STILL] * added
     for axis, (old, new) in enumerate(zip(x.shape, shape[added:], strict=True)):
-        moves = (
-            int(same(old, new)) if same(old, new) or same(old, 1) else dim.merged(step, old, new)
-        )
+        moves = 1 if same(old, new) else 0 if same(old, 1) else dim.merged(step, old, new)
         if not isinstance(moves, int):
             return Tensor(shape, x.dtype, [x])  # There are no values, and so nothing to locate.
         walks.append((axis, moves))
