@@ -1,1 +1,11 @@
-"""ONNX's operators, one module for each family. They know tensors, and nothing of WGSL."""
+"""ONNX's operators, one module for each family. They know tensors and kernels, but no shaders.
+
+Other domains have a package each: `ml` and `microsoft`. These modules hold no ops:
+
+    registry        finds the function for a node, and hands it the node's inputs and attributes
+    checks          validation that many families share
+    windows         the geometry of convolutions and pools
+    string_views    lets the ops that only move elements take strings
+    memo            keeps what an op builds from its attributes
+    refusals        what is left out on purpose
+"""

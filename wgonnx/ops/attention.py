@@ -9,7 +9,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.attention import attention, for_each_head
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.rows import softmax
-from wgonnx.ops.indexing import in_range
+from wgonnx.ops.checks import in_range
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,

@@ -7,8 +7,8 @@ import math
 from wgonnx.errors import require, require_fit
 from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.checks import scalar
-from wgonnx.ops.indexing import moved
 from wgonnx.ops.registry import op
+from wgonnx.ops.string_views import moved
 from wgonnx.tensor import (
     Dim,
     Tensor,

@@ -8,7 +8,7 @@ from wgonnx.errors import require
 from wgonnx.kernels.matmul import matmul
 from wgonnx.ops.convolution import Conv
 from wgonnx.ops.quantisation import centred, spread, to_codes
-from wgonnx.ops.registry import op
+from wgonnx.ops.registry import attributes_of, op
 from wgonnx.tensor import Tensor, dtypes
 from wgonnx.tensor.dtypes import FLOAT32, INT32, DType
 
@@ -37,7 +37,7 @@ def QLinearMatMul(
     return requantised(sums, product_scale(a_scale, b_scale), by_row(y_scale), by_row(y_zero_point))
 
 
-@op
+@op(attributes=attributes_of(Conv))
 def ConvInteger(
     x: Tensor,
     w: Tensor,
@@ -48,7 +48,7 @@ def ConvInteger(
     return _convolved(x, x_zero_point, w, w_zero_point, None, window)
 
 
-@op
+@op(attributes=attributes_of(Conv))
 def QLinearConv(
     x: Tensor,
     x_scale: Tensor,

@@ -5,9 +5,10 @@ from __future__ import annotations
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.reduce import mean, total
 from wgonnx.kernels.rows import normalise, softmax
+from wgonnx.kernels.taps import fold_taps
 from wgonnx.ops.checks import per_channel
 from wgonnx.ops.registry import Ints, op
-from wgonnx.tensor import Tensor, dtypes, functions, where
+from wgonnx.tensor import Tensor, dtypes, functions, maths, where
 from wgonnx.tensor.dtypes import FLOAT32
 
 
@@ -147,3 +148,17 @@ def LpNormalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     norm = total(functions.absolute(x) if p == 1 else x * x, [axis], keep=True)
     norm = norm if p == 1 else functions.sqrt(norm)
     return where(norm.equal(0), 0, x / norm)
+
+
+@op
+def LRN(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require(x.rank >= 2, "the input needs a batch axis and a channel axis")
+    require(size > 0, f"size is {size}, but must be positive")
+    values = x.cast(FLOAT32).move(1, -1)
+    padded = values.pad([*[(0, 0)] * (x.rank - 1), ((size - 1) // 2, size // 2)])
+    neighbours = padded.windows(-1, size, x.shape[1])
+    energy = fold_taps(neighbours * neighbours, functions.add, [x.rank - 1])
+    y = values * maths.power(bias + alpha / size * energy, -beta)
+    return y.cast(x.dtype).move(-1, 1)

@@ -18,8 +18,8 @@ from wgonnx.kernels.sort import (
     runs_of_equals,
     sort_keys,
 )
-from wgonnx.ops.indexing import moved
 from wgonnx.ops.registry import Size, op
+from wgonnx.ops.string_views import moved
 from wgonnx.tensor import Tensor, arange, dim, dtypes, host, views, where
 from wgonnx.tensor.dtypes import INT32, INT64, STRING
 

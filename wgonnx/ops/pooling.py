@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.reduce import mean, reduce, total
+from wgonnx.kernels.scatter import overwrite
 from wgonnx.kernels.taps import fold_taps
-from wgonnx.ops.registry import Ints, op
-from wgonnx.ops.windows import Window
+from wgonnx.ops.registry import Dims, Ints, op
+from wgonnx.ops.windows import Window, any_image
 from wgonnx.tensor import (
     Dim,
     Function,
     Tensor,
     arange,
+    checked,
     constant,
     coordinates,
     dim,
     dtypes,
+    full,
     functions,
     maths,
     where,
@@ -111,17 +115,29 @@ def GlobalLpPool(x: Tensor, *, p: float = 2) -> Tensor:
 
 
 @op
-def LRN(
-    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+def MaxUnpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Dims | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
 ) -> Tensor:
-    require(x.rank >= 2, "the input needs a batch axis and a channel axis")
-    require(size > 0, f"size is {size}, but must be positive")
-    values = x.cast(FLOAT32).move(1, -1)
-    padded = values.pad([*[(0, 0)] * (x.rank - 1), ((size - 1) // 2, size // 2)])
-    neighbours = padded.windows(-1, size, x.shape[1])
-    energy = fold_taps(neighbours * neighbours, functions.add, [x.rank - 1])
-    y = values * maths.power(bias + alpha / size * energy, -beta)
-    return y.cast(x.dtype).move(-1, 1)
+    window = Window.over(any_image(x), kernel_shape, strides=strides, pads=pads)
+    require_fit(indices.shape == x.shape, "the indices must have the shape of the input")
+    extent = (
+        window.covered(axis, size) - sum(window.pads[axis]) for axis, size in enumerate(x.shape[2:])
+    )
+    shape = output_shape or (*x.shape[:2], *extent)
+    require_fit(
+        len(shape) == x.rank and all(size >= 0 for size in shape),
+        f"cannot unpool to {dim.show(shape)}",
+    )
+    size = dim.product(shape)
+    slots = checked(indices, (indices >= 0) & (indices < size), "an index lies outside the output")
+    zeros = full([size, 1], 0, x.dtype)
+    return overwrite(zeros, slots.cast(INT32).flatten(), x.reshape([x.size, 1])).reshape(shape)
 
 
 def _spatial(x: Tensor) -> range:
@@ -143,7 +159,7 @@ def _window(
     ceil_mode: int,
 ) -> Window:
     require_fit(all(size > 0 for size in x.shape[2:]), "cannot pool an empty image")
-    return Window.over(
+    window = Window.over(
         x.shape[2:],
         kernel,
         auto_pad=auto_pad,
@@ -152,6 +168,13 @@ def _window(
         dilations=dilations,
         ceil_mode=ceil_mode,
     )
+    # A window that overhangs a whole image by less than a stride still takes one place, both in
+    # ONNX's shape inference and in ONNX Runtime. The hint keeps this out of symbolic shapes.
+    counts = list(window.counts)
+    for axis, size in enumerate(x.shape[2:]):
+        if dim.hint(counts[axis]) == 0 and counts[axis] == 0:
+            counts[axis] = int(window.covered(axis, 0) < size + sum(window.pads[axis]))
+    return replace(window, counts=tuple(counts))
 
 
 def _patches(x: Tensor, window: Window, fill: float) -> Tensor:

@@ -46,3 +46,10 @@ def refuse_complex(graph: Graph) -> None:
                 f"{name!r} is a {dtype} tensor, and wgonnx has no complex numbers.\n"
                 "  Export the real and imaginary parts along a last axis of size 2, as DFT does."
             )
+
+
+def refuse_features(**features: object) -> None:
+    """For an op that lacks part of its definition. Each keyword says whether a node uses it."""
+    for name, is_used in features.items():
+        if is_used:
+            raise UnsupportedError(f"wgonnx does not have this operator's {name}")

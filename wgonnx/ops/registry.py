@@ -20,7 +20,7 @@ import inspect
 import pkgutil
 import typing
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Annotated, Any, TypeVar, overload
@@ -84,17 +84,18 @@ class Op:
     function: Callable[..., Any]
     lazy_strings: bool
     """Whether it takes fed strings as they come. Others get them as constants of the plan."""
+    further_attributes: frozenset[str]
+    """Those that it hands on through `**keywords`, or reads from its node."""
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.function).parameters.values())
 
     @cached_property
-    def attributes(self) -> frozenset[str] | None:
-        """The names that it accepts, or None if it takes any."""
-        if any(p.kind == p.VAR_KEYWORD for p in self.parameters):
-            return None
-        return _IGNORED_ATTRIBUTES.union(p.name for p in self.parameters)
+    def attributes(self) -> frozenset[str]:
+        """The names that it accepts."""
+        named = (p.name for p in self.parameters if p.kind != p.VAR_KEYWORD)
+        return _IGNORED_ATTRIBUTES.union(named, self.further_attributes)
 
     @cached_property
     def _converters(self) -> dict[str, Callable[[Any], Any]]:
@@ -123,7 +124,7 @@ class Op:
                 positional += pending
                 pending = []
             elif parameter.kind == parameter.VAR_KEYWORD:
-                keywords = {**node.attributes, **keywords}
+                keywords |= {n: given[n] for n in self.further_attributes & node.attributes.keys()}
             elif parameter.kind == parameter.KEYWORD_ONLY:
                 keywords[parameter.name] = self._bound(parameter, given.get(parameter.name))
             else:
@@ -157,7 +158,12 @@ _registered: dict[tuple[str, str], list[Op]] = {}
 def op(function: F, /) -> F: ...
 @overload
 def op(
-    *, name: str = ..., domain: str = ..., since: int = ..., lazy_strings: bool = ...
+    *,
+    name: str = ...,
+    domain: str = ...,
+    since: int = ...,
+    lazy_strings: bool = ...,
+    attributes: Iterable[str] = ...,
 ) -> Callable[[F], F]: ...
 def op(
     function: Any = None,
@@ -167,11 +173,17 @@ def op(
     domain: str = "",
     since: int = 1,
     lazy_strings: bool = False,
+    attributes: Iterable[str] = (),
 ) -> Any:
-    """Register an op. Give `since` only where an opset changed its meaning."""
+    """Register an op. Give `since` only where an opset changed its meaning.
+
+    `attributes` are those that it accepts without having a parameter for each.
+    """
 
     def register(function: F) -> F:
-        entry = Op(name or function.__name__, domain, since, function, lazy_strings)
+        entry = Op(
+            name or function.__name__, domain, since, function, lazy_strings, frozenset(attributes)
+        )
         versions = _registered.setdefault((domain, entry.name), [])
         assert all(v.since != since for v in versions), f"{entry.name} is registered twice"
         versions.append(entry)
@@ -179,6 +191,12 @@ def op(
         return function
 
     return register if function is None else register(function)
+
+
+def attributes_of(function: Callable[..., Any]) -> list[str]:
+    """The attributes of an op, for another that hands them on to it."""
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
 
 
 @cache
@@ -244,7 +262,7 @@ def unsupported(graph: Graph) -> Iterator[tuple[Node, str]]:
         elif entry is None:
             if not has_function(node):
                 yield node, f"{name} (opset {node.opset})"
-        elif entry.attributes is not None:
+        else:
             for attribute in node.attributes.keys() - entry.attributes:
                 yield node, f"{name} with the attribute {attribute!r}"
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.scatter import accumulate, overwrite
 from wgonnx.ops.checks import require_shape
-from wgonnx.ops.indexing import element_places, moved, tuple_places
+from wgonnx.ops.gathers import element_places, tuple_places
 from wgonnx.ops.registry import op
+from wgonnx.ops.string_views import moved
 from wgonnx.tensor import Dim, Tensor, checked, coordinates, dim, dtypes, full, functions, where
 from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64
 from wgonnx.tensor.joins import require_same_type

@@ -9,8 +9,8 @@ from wgonnx.kernels.sort import LAST_KEY, along_rows, argsort, sort_keys
 from wgonnx.kernels.suppress import suppress
 from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.checks import require_shape
-from wgonnx.ops.indexing import moved
 from wgonnx.ops.registry import op
+from wgonnx.ops.string_views import moved
 from wgonnx.tensor import (
     Shape,
     Tensor,

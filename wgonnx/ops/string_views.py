@@ -1,18 +1,28 @@
 """Lets the ops that only move or compare elements take strings, with no code of their own.
 
-Given constants, such an op works its result out on the host. So a plan calls it on every run,
-with that run's values as the constants.
+Given constants, most such ops work their result out on the host. So a plan calls them on every
+run, with that run's values as the constants. Those whose choice depends on data use `moved`.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from wgonnx.errors import require
 from wgonnx.model import Node
-from wgonnx.tensor import Tensor, Value, constant, host
+from wgonnx.tensor import (
+    Tensor,
+    Value,
+    arange,
+    constant,
+    host,
+    views,
+)
 from wgonnx.tensor.dtypes import INT32, STRING
 
 _MOVERS = frozenset(
@@ -32,6 +42,7 @@ _MOVERS = frozenset(
         "Where",
     }
 )
+_MIXERS = frozenset({"Concat", "Equal", "Where"})
 
 
 def moves_strings(node: Node, inputs: Sequence[Value]) -> bool:
@@ -39,6 +50,8 @@ def moves_strings(node: Node, inputs: Sequence[Value]) -> bool:
     if node.op not in _MOVERS:
         return False
     tensors = [x for x in inputs if isinstance(x, Tensor)]
+    if node.op not in _MIXERS:
+        require(all(x.dtype != STRING for x in tensors[1:]), "only its first input can be text")
     return any(x.dtype == STRING for x in tensors) and not all(x.constant for x in tensors)
 
 
@@ -69,3 +82,24 @@ def _known(array: NDArray[Any]) -> Tensor:
     x = constant(array)
     x.host = array  # However large it is.
     return x
+
+
+def moved(move: Callable[..., Tensor], *xs: Tensor) -> Tensor:
+    """`move(*xs)`, for a function that only picks elements, even if they are strings.
+
+    Strings stay on the host. The device moves their numbers, and the host looks those up.
+    """
+    if xs[0].dtype != STRING:
+        return move(*xs)
+    starts = itertools.accumulate((x.size for x in xs), initial=0)
+    numbered = [(arange(x.size) + n).reshape(x.shape) for x, n in zip(xs, starts, strict=False)]
+    numbers = move(*numbered)
+
+    def look_up(found: NDArray[Any], *arrays: NDArray[Any]) -> list[NDArray[Any]]:
+        return [np.asarray(np.concatenate([array.ravel() for array in arrays])[found], STRING)]
+
+    tables = [views.under(x, views.Reshape) for x in xs]
+    known: list[Any] = [x.host for x in (numbers, *tables)]
+    if numbers.constant and all(array is not None for array in known):
+        return constant(*look_up(*known))
+    return host().apply(look_up, [numbers, *tables], [(STRING, numbers.shape)])[0]

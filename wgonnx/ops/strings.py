@@ -19,13 +19,12 @@ from wgonnx.tensor.dtypes import BOOL, INT64, STRING
 Array: TypeAlias = NDArray[Any]
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
-_START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
 
 
 @op(lazy_strings=True)
 def StringConcat(x: Tensor, y: Tensor) -> Tensor:
     """Host: works on strings."""
-    _require_strings(x, y)
+    require_strings(x, y)
     shape = broadcast_shapes(x.shape, y.shape)
     check_strings(dim.hint(dim.product(shape)))
     return host().apply(_joined, [x, y], [(STRING, shape)])[0]
@@ -51,7 +50,7 @@ def StringNormalizer(
 
     Limits: case follows Unicode, whatever the locale.
     """
-    _require_strings(x)
+    require_strings(x)
     require(case_change_action in _CASES, f"case_change_action cannot be {case_change_action!r}")
     fits = x.rank == 1 or (x.rank == 2 and x.shape[0] == 1)
     require_fit(fits, f"the shape must be [C] or [1, C], but is {dim.show(x.shape)}")
@@ -68,11 +67,11 @@ def StringNormalizer(
 @op(lazy_strings=True)
 def StringSplit(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, ...]:
     """Host: works on strings."""
-    _require_strings(x)
+    require_strings(x)
 
     def split(texts: Array) -> list[Array]:
         parts = [text.split(delimiter or None, maxsplit) for text in texts.flat]
-        return [_padded(parts, texts, ""), np.reshape(list(map(len, parts)), texts.shape)]
+        return [padded_rows(parts, texts, ""), np.reshape(list(map(len, parts)), texts.shape)]
 
     return tuple(host().apply(split, [x], [(STRING, (*x.shape, None)), (INT64, x.shape)]))
 
@@ -83,8 +82,8 @@ def RegexFullMatch(x: Tensor, *, pattern: str) -> Tensor:
 
     Limits: the syntax that RE2 shares with Python's `re`, so no `\\p{L}` or `[[:alpha:]]`.
     """
-    _require_strings(x)
-    expression = _compiled(pattern)
+    require_strings(x)
+    expression = compiled_pattern(pattern)
 
     def matches(texts: Array) -> list[Array]:
         return [np.reshape([bool(expression.fullmatch(t)) for t in texts.flat], texts.shape)]
@@ -92,45 +91,11 @@ def RegexFullMatch(x: Tensor, *, pattern: str) -> Tensor:
     return host().apply(matches, [x], [(BOOL, x.shape)])[0].reshape(x.shape)
 
 
-@op(domain="com.microsoft", lazy_strings=True)
-def Tokenizer(
-    x: Tensor,
-    *,
-    mark: int,
-    mincharnum: int,
-    pad_value: str,
-    separators: Sequence[str] = (),
-    tokenexp: str = "",
-) -> Tensor:
-    """Exports of scikit-learn's text models begin with this.
-
-    Host: works on strings.
-    Limits: the syntax that RE2 shares with Python's `re`; the first of several alternatives wins.
-    """
-    _require_strings(x)
-    require(bool(separators) != bool(tokenexp), "it needs either separators or tokenexp")
-    by_character = tokenexp == "." or tuple(separators) == ("",)
-    token = _compiled("(?s)." if by_character else tokenexp)
-    gaps = [] if by_character else list(map(_compiled, separators))
-
-    def tokens(text: str) -> list[str]:
-        pieces = [text] if gaps else [match[0] for match in token.finditer(text)]
-        for gap in gaps:
-            pieces = [part for piece in pieces for part in gap.split(piece)[:: gap.groups + 1]]
-        kept = [piece for piece in pieces if len(piece) >= max(mincharnum, 1)]
-        return [_START_OF_TEXT, *kept, _END_OF_TEXT] if mark else kept
-
-    def tokenised(texts: Array) -> list[Array]:
-        return [_padded(list(map(tokens, texts.flat)), texts, pad_value)]
-
-    return host().apply(tokenised, [x], [(STRING, (*x.shape, None))])[0]
-
-
-def _require_strings(*tensors: Tensor) -> None:
+def require_strings(*tensors: Tensor) -> None:
     require(all(x.dtype == STRING for x in tensors), "it takes strings")
 
 
-def _padded(rows: Sequence[Sequence[str]], like: Array, padding: str) -> Array:
+def padded_rows(rows: Sequence[Sequence[str]], like: Array, padding: str) -> Array:
     """The rows along a new last axis of `like`, each as long as the longest."""
     width = max(map(len, rows), default=0)
     table = np.full([len(rows), width], padding, STRING)
@@ -139,7 +104,7 @@ def _padded(rows: Sequence[Sequence[str]], like: Array, padding: str) -> Array:
     return table.reshape(*like.shape, width)
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
+def compiled_pattern(pattern: str) -> re.Pattern[str]:
     """As in RE2, classes such as \\w hold ASCII only."""
     try:
         with warnings.catch_warnings():

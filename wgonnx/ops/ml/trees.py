@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,34 @@ TIE = 1e-6
 """Equal votes give sums that differ by about this share, depending on the order of adding."""
 
 
-@op(domain=DOMAIN, since=5)
+# The columns of the tables are read from the node by name. Hit rates are only a hint.
+_BRANCH_COLUMNS = (
+    "nodes_falsenodeids",
+    "nodes_featureids",
+    "nodes_hitrates",
+    "nodes_missing_value_tracks_true",
+    "nodes_modes",
+    "nodes_truenodeids",
+)
+_COLUMNS = (
+    *_BRANCH_COLUMNS,
+    "leaf_targetids",
+    "leaf_weights",
+    "membership_values",
+    "nodes_falseleafs",
+    "nodes_splits",
+    "nodes_trueleafs",
+    "tree_roots",
+)
+
+
+def _older_columns(prefix: str) -> list[str]:
+    floats = ["base_values", "nodes_hitrates", "nodes_values", f"{prefix}_weights"]
+    ids = ["nodes_nodeids", "nodes_treeids", *(f"{prefix}_{of}ids" for of in ("", "node", "tree"))]
+    return [*_BRANCH_COLUMNS, *ids, *floats, *(f"{name}_as_tensor" for name in floats)]
+
+
+@op(domain=DOMAIN, since=5, attributes=_COLUMNS)
 def TreeEnsemble(
     x: Tensor,
     *,
@@ -37,7 +63,6 @@ def TreeEnsemble(
     aggregate_function: int = 1,
     post_transform: int = 0,
     node: Node,
-    **_: Any,
 ) -> Tensor:
     """Limits: trees of at most 2,048 levels."""
     aggregate = _choice(AGGREGATES, aggregate_function, "aggregate_function")
@@ -46,7 +71,7 @@ def TreeEnsemble(
     return transformed(forest(samples(x)), transform).cast(x.dtype)
 
 
-@op(domain=DOMAIN)
+@op(domain=DOMAIN, attributes=_older_columns("target"))
 def TreeEnsembleRegressor(
     x: Tensor,
     *,
@@ -54,14 +79,13 @@ def TreeEnsembleRegressor(
     aggregate_function: str = "SUM",
     post_transform: str = "NONE",
     node: Node,
-    **_: Any,
 ) -> Tensor:
     """Limits: trees of at most 2,048 levels."""
     forest = once(node, lambda: Forest(*_listed(node, "target"), n_targets, aggregate_function))
     return transformed(_with_base(node, forest(samples(x))), post_transform)
 
 
-@op(domain=DOMAIN)
+@op(domain=DOMAIN, attributes=_older_columns("class"))
 def TreeEnsembleClassifier(
     x: Tensor,
     *,
@@ -69,7 +93,6 @@ def TreeEnsembleClassifier(
     classlabels_strings: Sequence[str] = (),
     post_transform: str = "NONE",
     node: Node,
-    **_: Any,
 ) -> tuple[Tensor, Tensor]:
     """Limits: trees of at most 2,048 levels."""
     labels = class_labels(classlabels_int64s, classlabels_strings)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.matmul import MAX_DEPTH, matmul
 from wgonnx.kernels.quantised import blocked_product, unpacked, zero_points
-from wgonnx.ops.indexing import in_range
+from wgonnx.ops.checks import in_range
+from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dim, dtypes, full, where
 from wgonnx.tensor.dtypes import FLOAT32, UINT8
 from wgonnx.tensor.views import is_arrangement
 
 
-@op(domain="com.microsoft")
+@op(domain=DOMAIN)
 def MatMulNBits(
     a: Tensor,
     b: Tensor,
@@ -83,7 +84,7 @@ def _dequantised(
     return (unpacked(codes, width, 1).slice(1, 0, k) - centre) * spread(scales.cast(FLOAT32))
 
 
-@op(domain="com.microsoft")
+@op(domain=DOMAIN)
 def GatherBlockQuantized(
     data: Tensor,
     indices: Tensor,

@@ -12,22 +12,22 @@ from typing import Any
 from wgonnx.errors import require
 from wgonnx.ops import activations, normalisation, pooling
 from wgonnx.ops.integer_products import MatMulInteger, product_scale, requantised, single
-from wgonnx.ops.ort_fused import MICROSOFT, microsoft_op
+from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.quantisation import (
     DequantizeLinear,
     DynamicQuantizeLinear,
     QuantizeLinear,
     to_codes,
 )
-from wgonnx.ops.registry import op
+from wgonnx.ops.registry import attributes_of, op
 from wgonnx.tensor import Tensor, concat, functions, where
 from wgonnx.tensor.dtypes import FLOAT32, DType
 
-microsoft_op(QuantizeLinear)
-microsoft_op(DequantizeLinear)
+op(domain=DOMAIN)(QuantizeLinear)
+op(domain=DOMAIN)(DequantizeLinear)
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def MatMulIntegerToFloat(
     a: Tensor,
     b: Tensor,
@@ -42,7 +42,7 @@ def MatMulIntegerToFloat(
     return y if bias is None else y + bias
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def DynamicQuantizeMatMul(
     a: Tensor,
     b: Tensor,
@@ -54,7 +54,7 @@ def DynamicQuantizeMatMul(
     return MatMulIntegerToFloat(codes, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def QGemm(
     a: Tensor,
     a_scale: Tensor,
@@ -85,7 +85,7 @@ def _quantised(y: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: DType
     return to_codes(y / single(scale), None if zero_point is None else single(zero_point), dtype)
 
 
-def _register_unary(name: str, function: Callable[..., Tensor]) -> None:
+def _register_unary(name: str, function: Callable[..., Tensor], *forwarded: str) -> None:
     def quantised(
         x: Tensor,
         x_scale: Tensor,
@@ -97,7 +97,7 @@ def _register_unary(name: str, function: Callable[..., Tensor]) -> None:
         y = function(DequantizeLinear(x, x_scale, x_zero_point), **attributes)
         return _quantised(y, y_scale, y_zero_point, x.dtype)
 
-    op(name=name, domain=MICROSOFT)(quantised)
+    op(name=name, domain=DOMAIN, attributes=[*attributes_of(function), *forwarded])(quantised)
 
 
 def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -115,18 +115,18 @@ def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) ->
         y = function(first, DequantizeLinear(b, b_scale, b_zero_point))
         return _quantised(y, y_scale, y_zero_point, a.dtype)
 
-    op(name=name, domain=MICROSOFT)(quantised)
+    op(name=name, domain=DOMAIN)(quantised)
 
 
 def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
     return (normalisation.Softmax if opset >= 13 else normalisation.flat_softmax)(x, axis=axis)
 
 
-def _in_either_layout(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _register_pool(name: str, pool: Callable[..., Tensor]) -> None:
     def pooled(x: Tensor, *, channels_last: int = 0, **window: Any) -> Tensor:
         return pool(x.move(-1, 1), **window).move(1, -1) if channels_last else pool(x, **window)
 
-    return pooled
+    _register_unary(name, pooled, *attributes_of(pool))
 
 
 _register_binary("QLinearAdd", functions.add)
@@ -134,18 +134,18 @@ _register_binary("QLinearMul", functions.multiply)
 _register_unary("QLinearSigmoid", activations.Sigmoid)
 _register_unary("QLinearLeakyRelu", activations.LeakyRelu)
 _register_unary("QLinearSoftmax", _softmax)
-_register_unary("QLinearAveragePool", _in_either_layout(pooling.AveragePool))
-_register_unary("QLinearGlobalAveragePool", _in_either_layout(pooling.GlobalAveragePool))
+_register_pool("QLinearAveragePool", pooling.AveragePool)
+_register_pool("QLinearGlobalAveragePool", pooling.GlobalAveragePool)
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def QLinearConcat(y_scale: Tensor, y_zero_point: Tensor, *inputs: Tensor, axis: int) -> Tensor:
     require(inputs and len(inputs) % 3 == 0, "each part needs codes, a scale and a zero point")
     parts = [DequantizeLinear(*inputs[n : n + 3]) for n in range(0, len(inputs), 3)]
     return QuantizeLinear(concat(parts, axis), y_scale, y_zero_point)
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def QLinearWhere(
     condition: Tensor,
     x: Tensor,

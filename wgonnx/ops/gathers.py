@@ -2,73 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
 from wgonnx.errors import require, require_fit
+from wgonnx.ops.checks import in_range
 from wgonnx.ops.registry import op
+from wgonnx.ops.string_views import moved
 from wgonnx.tensor import (
-    Dim,
     Tensor,
-    arange,
-    checked,
-    constant,
     coordinates,
     dim,
-    dtypes,
-    host,
-    views,
-    where,
 )
-from wgonnx.tensor.dtypes import INT32, STRING
-from wgonnx.tensor.leaves import Constant
-
-
-def in_range(indices: Tensor, size: Dim) -> Tensor:
-    """Indices counted from the front, as int32. One outside the axis makes the run fail."""
-    require(dtypes.is_integer(indices.dtype), f"indices must be integers, not {indices.dtype}")
-    axis = f"an axis of size {size}, which takes {-size} to {size - 1}"
-    narrow = indices.cast(INT32)
-    # Stored indices are checked once, here, so that what is made from them can stay constant.
-    known = indices.weight.read() if isinstance(indices, Constant) else indices.host
-    if known is not None:
-        extremes = np.array([known.min(), known.max()]).tolist() if known.size else []
-        for index in extremes:
-            require_fit(-size <= index < size, f"index {index} is out of range for {axis}")
-        from_back = any(index < 0 for index in extremes)
-        return where(narrow < 0, narrow + size, narrow) if from_back else narrow
-    # With nothing to read, no shader would run to raise the fault.
-    require_fit(not dim.same(size, 0) or indices.size == 0, "cannot index an axis of size 0")
-    exact = narrow if dtypes.bits(indices.dtype) < 32 else indices
-    valid = exact < size
-    if dtypes.limits(indices.dtype)[0] < 0:
-        valid, narrow = valid & (exact >= -size), where(narrow < 0, narrow + size, narrow)
-    return checked(narrow, valid, f"an index is out of range for {axis}", indices)
-
-
-def moved(move: Callable[..., Tensor], *xs: Tensor) -> Tensor:
-    """`move(*xs)`, for a function that only picks elements, even if they are strings.
-
-    Strings stay on the host. The device moves their numbers, and the host looks those up.
-    """
-    if xs[0].dtype != STRING:
-        return move(*xs)
-    starts = itertools.accumulate((x.size for x in xs), initial=0)
-    numbered = [(arange(x.size) + n).reshape(x.shape) for x, n in zip(xs, starts, strict=False)]
-    numbers = move(*numbered)
-
-    def look_up(found: NDArray[Any], *arrays: NDArray[Any]) -> list[NDArray[Any]]:
-        return [np.asarray(np.concatenate([array.ravel() for array in arrays])[found], STRING)]
-
-    tables = [views.under(x, views.Reshape) for x in xs]
-    known: list[Any] = [x.host for x in (numbers, *tables)]
-    if numbers.constant and all(array is not None for array in known):
-        return constant(*look_up(*known))
-    return host().apply(look_up, [numbers, *tables], [(STRING, numbers.shape)])[0]
 
 
 @op(lazy_strings=True)

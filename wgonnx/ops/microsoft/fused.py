@@ -9,12 +9,10 @@ from wgonnx.errors import UnsupportedError
 from wgonnx.kernels.matmul import matmul
 from wgonnx.ops import activations
 from wgonnx.ops.convolution import Conv
-from wgonnx.ops.linear import Gemm
-from wgonnx.ops.registry import op
+from wgonnx.ops.matrices import Gemm
+from wgonnx.ops.microsoft import DOMAIN
+from wgonnx.ops.registry import attributes_of, op
 from wgonnx.tensor import Tensor, maths
-
-MICROSOFT = "com.microsoft"
-microsoft_op = op(domain=MICROSOFT)
 
 # Each activation, and the attributes that its parameters stand for.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
@@ -40,27 +38,27 @@ def _activation(name: str) -> tuple[Callable[..., Tensor], tuple[str, ...]]:
     return _ACTIVATIONS[name]
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def Gelu(x: Tensor) -> Tensor:
     return activations.Gelu(x)
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def BiasGelu(x: Tensor, bias: Tensor) -> Tensor:
     return activations.Gelu(x + bias)
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def FastGelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return activations.Gelu(x if bias is None else x + bias, approximate="tanh")
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def QuickGelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return activations.Swish(x, alpha=alpha)
 
 
-@microsoft_op
+@op(domain=DOMAIN)
 def FusedMatMul(
     a: Tensor,
     b: Tensor,
@@ -82,7 +80,7 @@ def _transposed(x: Tensor, matrix: int, batch: int) -> Tensor:
     return x.swap(-1, -2) if matrix else x
 
 
-@microsoft_op
+@op(domain=DOMAIN, attributes=attributes_of(Gemm))
 def FusedGemm(
     a: Tensor,
     b: Tensor,
@@ -100,7 +98,7 @@ def FusedGemm(
     return function(Gemm(a, b, c, **gemm), **parameters)
 
 
-@microsoft_op
+@op(domain=DOMAIN, attributes=attributes_of(Conv))
 def FusedConv(
     x: Tensor,
     w: Tensor,

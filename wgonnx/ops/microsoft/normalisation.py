@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from wgonnx.errors import require
 from wgonnx.kernels.reduce import mean, total
-from wgonnx.ops.indexing import Gather
+from wgonnx.ops.gathers import Gather
+from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.normalisation import LayerNormalization, RMSNormalization
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, arange, full, functions
@@ -12,7 +13,7 @@ from wgonnx.tensor.dtypes import FLOAT32, INT32
 
 
 @op
-@op(domain="com.microsoft")
+@op(domain=DOMAIN)
 def SimplifiedLayerNormalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor]:
@@ -22,7 +23,7 @@ def SimplifiedLayerNormalization(
     return y, 1 / functions.sqrt(squares + epsilon)
 
 
-@op(domain="com.microsoft")
+@op(domain=DOMAIN)
 def SkipSimplifiedLayerNormalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor, ...]:
@@ -31,7 +32,7 @@ def SkipSimplifiedLayerNormalization(
     return y, full(gain.shape, 0, FLOAT32), gain, summed
 
 
-@op(domain="com.microsoft")
+@op(domain=DOMAIN)
 def SkipLayerNormalization(
     x: Tensor,
     skip: Tensor,
@@ -50,7 +51,7 @@ def _with_skip(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
     return summed if bias is None else summed + bias.expand(x.shape)
 
 
-@op(domain="com.microsoft")
+@op(domain=DOMAIN)
 def EmbedLayerNormalization(
     input_ids: Tensor,
     segment_ids: Tensor | None,
