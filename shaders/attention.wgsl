@@ -3,7 +3,7 @@
 //
 // For a prompt, every lane has queries of its own and all lanes read the same key, which may come
 // through workgroup memory. For one token, the lanes share the query and split the keys.
-{% from "macros/rows.wgsl" import team_fold with context %}
+{% from "macros/teams.wgsl" import team_fold with context %}
 {% set mine = range(variant.queries) %}
 {% set team = lanes if variant.split_keys else 1 %}
 

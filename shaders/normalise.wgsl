@@ -1,6 +1,7 @@
 // Scales each row of x to a root mean square of one, after moving its mean to zero if `centre`.
 // The mean is taken first: the mean of squares less the squared mean cancels badly.
-{% from "macros/rows.wgsl" import cells, team_fold with context %}
+{% from "macros/rows.wgsl" import cells %}
+{% from "macros/teams.wgsl" import team_fold with context %}
 
 const TEAM = {{ team.lanes }};
 {{ cells(by_fours) }}

@@ -1,4 +1,5 @@
 // Folds each row of x into one value. A row belongs to a team of lanes, which may be just one.
+{% from "macros/teams.wgsl" import team_fold with context %}
 
 const TEAM = {{ team }};
 
@@ -6,9 +7,7 @@ fn combine(a: {{ element }}, b: {{ element }}) -> {{ element }} {
     return {{ combine }};
 }
 
-{% if team > 1 %}
-var<workgroup> partial: array<{{ element }}, LANES>;
-{% endif %}
+{{ team_fold("team_total", "combine(a, b)", team, type=element) }}
 
 fn kernel(group: u32, lane: u32) {
     let row = group * (LANES / TEAM) + lane / TEAM;
@@ -18,14 +17,7 @@ fn kernel(group: u32, lane: u32) {
             total = combine(total, load_x(row, column));
         }
     }
-{% if team > 1 %}
-    for (var half = TEAM / 2u; half > 0u; half /= 2u) {
-        partial[lane] = total;
-        workgroupBarrier();
-        total = combine(total, partial[lane ^ half]);
-        workgroupBarrier();
-    }
-{% endif %}
+    total = team_total(total, lane);
     if (row < {{ rows }} && lane % TEAM == 0u) {
         store_y(row, total);
     }

@@ -1,5 +1,6 @@
 // The softmax of each row of x, or its logarithm.
-{% from "macros/rows.wgsl" import cells, team_fold with context %}
+{% from "macros/rows.wgsl" import cells %}
+{% from "macros/teams.wgsl" import team_fold with context %}
 
 const TEAM = {{ team.lanes }};
 {{ cells(by_fours) }}

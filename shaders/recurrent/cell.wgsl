@@ -1,6 +1,7 @@
 // One step in time of an RNN, a GRU or an LSTM. A team of lanes, which may be just one, owns a
 // hidden unit. The unit's gates are the four parts of a vector, in ONNX's order.
 {% from "macros/activations.wgsl" import activation %}
+{% from "macros/teams.wgsl" import team_fold with context %}
 
 const TEAM = {{ team }};
 const PASSES = {{ passes }};
@@ -97,9 +98,7 @@ fn recurrent_input(unit: Unit, number: u32) -> f32 {
     return earlier_hidden(unit, number);
 }
 
-{% if team > 1 %}
-var<workgroup> partial: array<vec4f, LANES>;
-{% endif %}
+{{ team_fold("team_sum", "a + b", team, type="vec4f") }}
 
 fn kernel(group: u32, lane: u32) {
     let owner = group * (LANES / TEAM) + lane / TEAM;
@@ -115,14 +114,7 @@ fn kernel(group: u32, lane: u32) {
             recurring += weights * recurrent_input(unit, number);
         }
     }
-{% if team > 1 %}
-    for (var half = TEAM / 2u; half > 0u; half /= 2u) {
-        partial[lane] = recurring;
-        workgroupBarrier();
-        recurring += partial[lane ^ half];
-        workgroupBarrier();
-    }
-{% endif %}
+    recurring = team_sum(recurring, lane);
     if (exists && lane % TEAM == 0u) {
         finish(unit, load4_fed(unit.time, unit.direction, unit.row, unit.number, 0u), recurring);
     }
