@@ -49,8 +49,9 @@ COUNTING = f"""g (int64 n, float[k] x) => (y, steps) {{
 }}"""
 COUNTING_IN_FLOATS = COUNTING.replace(
     "on = Less(l, n)",
-    "size = Size(x) far = Constant<value_int = 30>() most = Add(size, far) m = Cast<to = 1>(most) f = Cast<to = 1>(l) "
-    "more = Less(l, n) room = Greater(m, f) on = And(more, room)",
+    "size = Size(x) far = Constant<value_int = 30>() most = Add(size, far) "
+    "m = Cast<to = 1>(most) f = Cast<to = 1>(l) room = Greater(m, f) "
+    "more = Less(l, n) on = And(more, room)",
 )
 NESTED = f"""g (int64 n, float[k] x) => (y) {{
     y = Loop(n, "", x) <{BODY}, float[k] a) => (bool on, float[k] c) {{
@@ -165,6 +166,34 @@ def test_a_carried_value_that_never_changes_is_uploaded_once():
     with Counting() as made:
         session.run(given)
     assert made["bytes written"] < 2 * given["x"].nbytes
+
+
+SUMS = "ReduceSumSquare<keepdims = 0>"
+INDEPENDENT_TRIPS = {
+    "distances": (f"d = Sub(a, row) out = {SUMS}(d, one)", True),
+    "axes kept": ("d = Mul(row, a) e = Abs(d) out = ReduceMax(e, zero)", True),
+    "from outside": (f"s = {SUMS}(row, zero) t = {SUMS}(x, one) out = Div(t, s)", True),
+    "all axes": (f"d = Sub(a, row) out = {SUMS}(d)", False),
+    "the same on each trip": ("out = Neg(a)", False),
+}
+
+
+@pytest.mark.parametrize(("nodes", "at_once"), INDEPENDENT_TRIPS.values(), ids=INDEPENDENT_TRIPS)
+def test_independent_trips_are_made_at_once(nodes, at_once):
+    model = parse(
+        f"""g (float[n, 5] x, float[t, 5] rows) => (same, y) {{
+            same, y = Scan(x, rows) <num_scan_inputs = 1, body = b (a, row) => (c, out) {{
+                c = Identity(a) {nodes}
+            }}>
+        }}""",
+        zero=[0],
+        one=[1],
+    )
+    sets = [{"x": random(n, 5), "rows": random(t, 5, seed=1)} for n, t in [(5, 5), (1, 1), (3, 40)]]
+    session = check(model, *sets)
+    with Counting() as made:
+        session.run(sets[-1])
+    assert (made["dispatches"] < 40) == at_once
 
 
 def test_zero_trips_give_the_shape_that_the_body_would():

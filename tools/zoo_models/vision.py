@@ -109,7 +109,7 @@ def printed(lines: list[str], width: int) -> NDArray[np.float32]:
     strips = [Image.new("RGB", (width, 48), "white") for _ in lines]
     for strip, line in zip(strips, lines, strict=True):
         ImageDraw.Draw(strip).text((8, 8), line, "black", font_size=28)
-    return np.asarray(np.stack(strips).transpose(0, 3, 1, 2) / 127.5 - 1, np.float32)
+    return np.array(strips, np.float32).transpose(0, 3, 1, 2) / 127.5 - 1
 
 
 def page_feeds(_: ort.InferenceSession) -> list[Feeds]:

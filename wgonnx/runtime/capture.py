@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wgonnx.compiler.batching import all_trips
 from wgonnx.compiler.dry import empty_scans
 from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.trace import Cursor, Tracer, Weights
@@ -155,6 +156,10 @@ class Capture(Tracer):
     ) -> list[Value]:
         scope = scope or {}
         limits = [x if x is None else self._from_feeds(x, x) for x in (trips, going)]
+        if (count := _sure_trips(*limits)) is not None:
+            batched = all_trips(body, count, carried, {**self.scope, **scope}, self.weights)
+            if batched is not None:
+                return batched
         action = Loop(self._machine, self.node, body, list(scope))
         arguments = [*limits, list(carried), *scope.values()]
         results = self._pause(self._next_answer(), action, arguments)
@@ -220,6 +225,15 @@ def _tamed(value: Value) -> Value:
 
 def _are_intricate(values: Iterable[Dim]) -> bool:
     return any(isinstance(x, dim.Expr) and dim.intricacy(x) > MAX_INTRICACY for x in values)
+
+
+def _sure_trips(trips: Tensor | None, going: Tensor | None) -> Dim | None:
+    """The trip count, if the host knows it and knows that the loop starts."""
+    starts = going is None or (going.host is not None and going.host.tolist() in (True, [True]))
+    if not starts or trips is None or trips.host is None or trips.host.size != 1:
+        return None
+    count: Dim = trips.host.item()
+    return count if trips.dtype == dtypes.INT64 else None
 
 
 def _labels(node: Node, shape: Sequence[Dim | None]) -> tuple[str | None, ...]:
