@@ -33,12 +33,12 @@ class Stoppable:
 
     def __enter__(self) -> None:
         # A program that has set a handler of its own keeps it.
-        self._handles = (
-            _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler
-            and threading.current_thread() is threading.main_thread()
-        )
+        self._handles = _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler
         if self._handles:
-            _signal.signal(_signal.SIGINT, _interrupt)
+            try:
+                _signal.signal(_signal.SIGINT, _interrupt)
+            except ValueError:  # Only the main thread gets signals.
+                self._handles = False
         self._outer = _watch.deadline, _watch.timeout
         own = time.monotonic() + self._timeout, self._timeout
         _watch.deadline, _watch.timeout = min(self._outer, own)
