@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -19,6 +19,7 @@ def without_comments(source: str) -> str:
     return _COMMENT.sub("", source)
 
 
+@lru_cache(maxsize=256)  # The layers of a model repeat the same shaders.
 def needed_by(source: str) -> str:
     """The library's declarations that `source` uses, directly or not, and does not make itself."""
     library = _library()
