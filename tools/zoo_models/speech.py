@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from zoo_models.sources import Entry, Feeds, download, export, from_package, hub_file
 
 WHISPER = "openai/whisper-tiny"
+WHISPER_DECODER = "Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 PIPER = "rhasspy/piper-voices"
 PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -56,6 +57,30 @@ def whisper_feeds(_: ort.InferenceSession) -> list[Feeds]:
         {"input_features": extract(clips, sampling_rate=16000, return_tensors="np").input_features}
         for clips in ([hum(20, 0)], [hum(3, 1), hum(30, 2)])
     ]
+
+
+def whisper_decoder_feeds(session: ort.InferenceSession) -> list[Feeds]:
+    """A step with the cache, then the prompt that filled it: the two branches of the graph's If.
+
+    Seeded noise stands in for the encoder's output.
+    """
+    empty = {
+        arg.name: np.zeros((1, arg.shape[1], 0, arg.shape[3]), np.float32)
+        for arg in session.get_inputs()
+        if arg.name.startswith("past_key_values")
+    }
+    prompt: Feeds = {
+        "input_ids": np.array([[50258, 50259, 50359, 50363]], np.int64),  # Transcribe English.
+        "encoder_hidden_states": np.random.default_rng(0).standard_normal(
+            (1, 1500, 384), np.float32
+        ),
+        "use_cache_branch": np.array([False]),
+        **empty,
+    }
+    names = [name.replace("past_key_values", "present") for name in empty]
+    logits, *present = session.run(["logits", *names], prompt)
+    step = {"input_ids": logits[:, -1:].argmax(-1), "use_cache_branch": np.array([True])}
+    return [prompt | step | dict(zip(empty, present, strict=True)), prompt]
 
 
 def silero_feeds(session: ort.InferenceSession) -> list[Feeds]:
@@ -109,6 +134,9 @@ def kokoro_feeds(_: ort.InferenceSession) -> list[Feeds]:
 
 ENTRIES = {
     "whisper-tiny-encoder": Entry(build_whisper_encoder, whisper_feeds),
+    "whisper-tiny-decoder": Entry(
+        partial(download, *WHISPER_DECODER), whisper_decoder_feeds, default=False
+    ),
     "silero-vad": Entry(
         partial(from_package, "silero-vad", SILERO_VAD), silero_feeds, default=False
     ),
