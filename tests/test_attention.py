@@ -39,6 +39,19 @@ def test_large_heads_and_long_sequences(family):
     check_node("Attention", long, opset=23)
 
 
+@pytest.mark.parametrize("caps_loops", [False, True])
+def test_a_long_prompt_splits_its_keys_only_where_loops_are_capped(retarget, caps_loops):
+    chosen = {}
+    retarget(
+        family="gpu",
+        caps_loops=caps_loops,
+        chooser=lambda kernel, sizes, variants: chosen.setdefault(kernel, variants[0]),
+    )
+    inputs = [random(1, 1, 256, 4), random(1, 1, 8200, 4), random(1, 1, 8200, 4, low=0)]
+    check_node("Attention", inputs, opset=23)
+    assert chosen["attention"].split_keys == caps_loops
+
+
 def test_memory_grows_linearly_with_the_sequence():
     model = parse(
         """g (float[1, 2, s, 4] x, bool[s] real) => (y) {

@@ -14,6 +14,7 @@ WINDOWS = [
     ((1, 4, 7, 6), {"kernel_shape": [2, 3], "strides": [2, 2], "auto_pad": "SAME_LOWER"}),
     ((1, 6, 4, 5, 6), {"kernel_shape": [2, 3, 2], "strides": [1, 2, 2], "auto_pad": "SAME_UPPER"}),
     ((1, 2, 1, 5), {"kernel_shape": [2, 2], "strides": [2, 2]}),
+    ((1, 6, 14, 15), {"kernel_shape": [14, 14], "pads": [0, 1, 0, 0]}),
     ((1, 2, 300, 300), {"kernel_shape": [280, 280], "strides": [20, 20]}),
 ]
 

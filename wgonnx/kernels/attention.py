@@ -32,7 +32,9 @@ from wgonnx.tensor.leaves import Hole
 MAX_HEAD_SIZE = 256
 """The kernel holds a query and its sum in registers. Larger heads are computed step by step."""
 MAX_KEYS_PER_LANE = 8192
-"""Old lavapipe's budget of loop passes allows no more."""
+"""Old lavapipe's budget of loop passes allows no more, and nor does speed if queries are few."""
+MANY_QUERIES = 256
+"""So many fill a GPU with a lane for each, however long the keys. Not measured on a real one."""
 STAGING_BYTES = 12 << 10
 """Workgroup memory for keys and values, out of the 16 KiB that WebGPU guarantees."""
 
@@ -137,7 +139,7 @@ def _variants(target: Target, rows: Dim, length: Dim, quads: int) -> list[Varian
     by_keys = [Variant(lanes, split_keys=True) for lanes in (64, 8, 128)]
     by_queries = [Variant(64, staged=staged), Variant(32, staged=staged), Variant(64)]
     by_queries += [Variant(8), Variant(8, queries=2)]
-    if length > MAX_KEYS_PER_LANE:
+    if length > MAX_KEYS_PER_LANE and (target.caps_loops or rows < MANY_QUERIES):
         return [variant for variant in by_keys if variant.lanes >= 64]
     on_cpu = target.family == "cpu"
     if isinstance(rows, int) and rows <= 4:

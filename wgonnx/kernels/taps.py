@@ -8,8 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wgonnx.kernels.reduce import MAX_TRIPS, combining, reduce
+from wgonnx.kernels.reduce import BUSY_LANES, MAX_TRIPS, combining, reduce
 from wgonnx.tensor import Function, Out, Tensor, dim, dtypes, functions, launch
+
+MANY_TAPS = 128
+"""Lanes share a larger window, as in a reduction, unless there are positions enough for all."""
 
 
 def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
@@ -17,10 +20,12 @@ def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
     kept = [axis for axis in range(x.rank) if axis not in axes]
     shape = [x.shape[axis] for axis in kept]
     taps = dim.product(x.shape[axis] for axis in axes)
-    if dim.same(taps, 1) or taps > MAX_TRIPS or dtypes.on_device(x.dtype).itemsize > 4:
-        return reduce(x, function, axes)
     positions, channels = dim.product(shape[:-1]), shape[-1]
     quads = dim.ceil_div(channels, 4)
+    fits = not dim.same(taps, 1) and taps <= MAX_TRIPS and dtypes.on_device(x.dtype).itemsize == 4
+    too_serial = dim.hint(taps) > MANY_TAPS and dim.hint(positions * quads) < BUSY_LANES["gpu"]
+    if not fits or too_serial:
+        return reduce(x, function, axes)
     y = launch(
         "spatial/taps.wgsl",
         items=positions * quads,

@@ -49,6 +49,7 @@ def target_of(device: Device) -> Target:
     family = os.environ.get("WGONNX_KERNELS") or ("cpu" if is_software(device.info) else "gpu")
     return Target(
         family=family,
+        caps_loops=is_software(device.info),
         features=device.features,
         max_bindings=min(limits["max-storage-buffers-per-shader-stage"], MAX_BINDINGS),
         max_binding_bytes=largest // 256 * 256,

@@ -150,6 +150,8 @@ class Target:
 
     family: str = "gpu"
     """'gpu', or 'cpu' for a software adapter."""
+    caps_loops: bool = True
+    """Whether it may be old lavapipe, whose loops give up after 65,535 passes in all."""
     features: frozenset[str] = frozenset()
     precision: str = "float32"
     """With 'float16', matrix products may round their weights and their partial sums."""
