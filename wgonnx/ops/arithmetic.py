@@ -7,12 +7,13 @@ from functools import reduce
 
 from wgonnx.errors import require
 from wgonnx.ops.registry import op
+from wgonnx.ops.string_views import Moves
 from wgonnx.tensor import Tensor, functions, maths
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
 
-def binary_op(function: Binary) -> Binary:
+def binary_op(function: Binary, moves_strings: Moves | None = None) -> Binary:
     """Register an op of two operands, and its form before opset 7, where `axis` aligns them."""
 
     def aligned(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
@@ -21,7 +22,7 @@ def binary_op(function: Binary) -> Binary:
         return function(a, b)
 
     op(name=function.__name__)(aligned)
-    return op(since=7)(function)
+    return op(since=7, moves_strings=moves_strings)(function)
 
 
 @binary_op

@@ -7,14 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from wgonnx.errors import require, require_fit
-from wgonnx.tensor import (
-    Dim,
-    Tensor,
-    checked,
-    dim,
-    dtypes,
-    where,
-)
+from wgonnx.tensor import Dim, Tensor, checked, dim, dtypes, where
 from wgonnx.tensor.dtypes import INT32
 from wgonnx.tensor.leaves import Constant
 

@@ -6,11 +6,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.ops.checks import in_range
 from wgonnx.ops.registry import op
 from wgonnx.ops.string_views import moved
-from wgonnx.tensor import (
-    Tensor,
-    coordinates,
-    dim,
-)
+from wgonnx.tensor import Tensor, coordinates, dim
 
 
 @op(lazy_strings=True)

@@ -9,18 +9,7 @@ from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.checks import scalar
 from wgonnx.ops.registry import op
 from wgonnx.ops.string_views import moved
-from wgonnx.tensor import (
-    Dim,
-    Tensor,
-    arange,
-    checked,
-    coordinates,
-    dim,
-    dtypes,
-    host,
-    views,
-    where,
-)
+from wgonnx.tensor import Dim, Tensor, arange, checked, coordinates, dim, dtypes, host, views, where
 from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64
 from wgonnx.tensor.functions import absolute, clamp, round_even

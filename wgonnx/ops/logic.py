@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from wgonnx.errors import require
 from wgonnx.ops.arithmetic import binary_op
 from wgonnx.ops.registry import op
@@ -9,7 +11,7 @@ from wgonnx.tensor import Tensor, dtypes, full, functions, maths, where
 from wgonnx.tensor.ratios import comparable
 
 
-@binary_op
+@partial(binary_op, moves_strings="all")
 def Equal(a: Tensor, b: Tensor) -> Tensor:
     return functions.equal(*comparable(a, b))
 
@@ -48,7 +50,7 @@ def IsInf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> T
     return full(x.shape, False, dtypes.BOOL)
 
 
-@op
+@op(moves_strings="all")
 def Where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     require(condition.dtype == dtypes.BOOL, f"the condition must be bool, not {condition.dtype}")
     return where(condition, x, y)

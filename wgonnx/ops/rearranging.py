@@ -10,7 +10,7 @@ from wgonnx.tensor.functions import absolute, clamp
 from wgonnx.tensor.maths import remainder
 
 
-@op
+@op(moves_strings="first")
 def Split(
     x: Tensor,
     split: Dims | None = None,
@@ -28,7 +28,7 @@ def Split(
     return tuple(x.split(axis, split))
 
 
-@op
+@op(moves_strings="first")
 def Tile(x: Tensor, repeats: Dims) -> Tensor:
     require(len(repeats) == x.rank, f"got {len(repeats)} repeats for shape {dim.show(x.shape)}")
     require_fit(all(times >= 0 for times in repeats), "a number of repeats is negative")

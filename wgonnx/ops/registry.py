@@ -30,7 +30,7 @@ from wgonnx import ops
 from wgonnx.errors import ModelError, UnsupportedError, require
 from wgonnx.model import Graph, Node, ValueInfo, expand_function, has_function
 from wgonnx.ops.refusals import REFUSED, refuse_complex
-from wgonnx.ops.string_views import moves_strings, on_every_run
+from wgonnx.ops.string_views import Moves, has_varying_strings, on_every_run
 from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes
 from wgonnx.tensor.leaves import Input
 from wgonnx.tensor.queries import array_of, dims_of
@@ -84,6 +84,8 @@ class Op:
     function: Callable[..., Any]
     lazy_strings: bool
     """Whether it takes fed strings as they come. Others get them as constants of the plan."""
+    moves_strings: Moves | None
+    """Set for an op that only moves or compares elements: see `string_views`."""
     further_attributes: frozenset[str]
     """Those that it hands on through `**keywords`, or reads from its node."""
 
@@ -110,7 +112,7 @@ class Op:
     def __call__(self, node: Node, inputs: Sequence[Value]) -> Any:
         if self.lazy_strings:
             return self._call(node, inputs)
-        if moves_strings(node, inputs):
+        if self.moves_strings and has_varying_strings(inputs, self.moves_strings):
             return on_every_run(partial(self._call, node), inputs)
         return self._call(node, [constant(array_of(x)) if _is_fed_string(x) else x for x in inputs])
 
@@ -163,6 +165,7 @@ def op(
     domain: str = ...,
     since: int = ...,
     lazy_strings: bool = ...,
+    moves_strings: Moves | None = ...,
     attributes: Iterable[str] = ...,
 ) -> Callable[[F], F]: ...
 def op(
@@ -173,6 +176,7 @@ def op(
     domain: str = "",
     since: int = 1,
     lazy_strings: bool = False,
+    moves_strings: Moves | None = None,
     attributes: Iterable[str] = (),
 ) -> Any:
     """Register an op. Give `since` only where an opset changed its meaning.
@@ -182,7 +186,13 @@ def op(
 
     def register(function: F) -> F:
         entry = Op(
-            name or function.__name__, domain, since, function, lazy_strings, frozenset(attributes)
+            name or function.__name__,
+            domain,
+            since,
+            function,
+            lazy_strings,
+            moves_strings,
+            frozenset(attributes),
         )
         versions = _registered.setdefault((domain, entry.name), [])
         assert all(v.since != since for v in versions), f"{entry.name} is registered twice"

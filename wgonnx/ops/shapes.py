@@ -65,7 +65,7 @@ def Size(x: Tensor) -> Tensor:
     return sizes(x.size)
 
 
-@op
+@op(moves_strings="first")
 def Reshape(x: Tensor, shape: Dims, *, allowzero: int = 0) -> Tensor:
     wanted = list(shape)
     for axis, size in enumerate(shape):
@@ -77,13 +77,13 @@ def Reshape(x: Tensor, shape: Dims, *, allowzero: int = 0) -> Tensor:
     return x.reshape(wanted)
 
 
-@op
+@op(moves_strings="first")
 def Flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
     return x.reshape([dim.product(x.shape[:axis]), dim.product(x.shape[axis:])])
 
 
-@op
+@op(moves_strings="first")
 def Squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
     if not axes:
         return x.reshape(size for size in x.shape if size != 1)
@@ -92,7 +92,7 @@ def Squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
     return x.reshape(size for axis, size in enumerate(x.shape) if axis not in dropped)
 
 
-@op
+@op(moves_strings="first")
 def Unsqueeze(x: Tensor, axes: Ints) -> Tensor:
     added = {x.axis(axis, extra=len(axes)) for axis in axes}
     require(len(added) == len(axes), f"axes {list(axes)} name one axis twice")
@@ -100,22 +100,22 @@ def Unsqueeze(x: Tensor, axes: Ints) -> Tensor:
     return x.reshape(1 if axis in added else next(old) for axis in range(x.rank + len(axes)))
 
 
-@op
+@op(moves_strings="first")
 def Transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
     return x.permute(reversed(range(x.rank)) if perm is None else perm)
 
 
-@op
+@op(moves_strings="first")
 def Expand(x: Tensor, shape: Dims) -> Tensor:
     return x.expand(broadcast_shapes(x.shape, shape))
 
 
-@op
+@op(moves_strings="all")
 def Concat(*parts: Tensor, axis: int = 1) -> Tensor:
     return concat(parts, axis)
 
 
-@op
+@op(moves_strings="first")
 def Slice(
     x: Tensor, starts: Dims, ends: Dims, axes: Ints | None = None, steps: Ints | None = None
 ) -> Tensor:

@@ -8,49 +8,23 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.errors import require
-from wgonnx.model import Node
-from wgonnx.tensor import (
-    Tensor,
-    Value,
-    arange,
-    constant,
-    host,
-    views,
-)
+from wgonnx.tensor import Tensor, Value, arange, constant, host, views
 from wgonnx.tensor.dtypes import INT32, STRING
 
-_MOVERS = frozenset(
-    {
-        "ArrayFeatureExtractor",
-        "Concat",
-        "Equal",
-        "Expand",
-        "Flatten",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-        "Where",
-    }
-)
-_MIXERS = frozenset({"Concat", "Equal", "Where"})
+Moves = Literal["first", "all"]
+"""Which inputs of such an op may be strings."""
 
 
-def moves_strings(node: Node, inputs: Sequence[Value]) -> bool:
-    """Whether this is such an op, on strings, and its result is not known while tracing."""
-    if node.op not in _MOVERS:
-        return False
+def has_varying_strings(inputs: Sequence[Value], moves: Moves) -> bool:
+    """Whether the op is given strings, and its result is not known while tracing."""
     tensors = [x for x in inputs if isinstance(x, Tensor)]
-    if node.op not in _MIXERS:
+    if moves == "first":
         require(all(x.dtype != STRING for x in tensors[1:]), "only its first input can be text")
     return any(x.dtype == STRING for x in tensors) and not all(x.constant for x in tensors)
 

@@ -11,16 +11,7 @@ from wgonnx.ops.attention import RotaryEmbedding, join_heads, scale_scores, spli
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.refusals import refuse_features
 from wgonnx.ops.registry import Ints, op
-from wgonnx.tensor import (
-    Dim,
-    Tensor,
-    arange,
-    concat,
-    coordinates,
-    dim,
-    stack,
-    where,
-)
+from wgonnx.tensor import Dim, Tensor, arange, concat, coordinates, dim, stack, where
 from wgonnx.tensor.dtypes import FLOAT32, INT32
 
 

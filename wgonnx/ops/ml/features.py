@@ -61,7 +61,7 @@ def Binarizer(x: Tensor, *, threshold: float = 0) -> Tensor:
     return (x.cast(FLOAT32) > threshold).cast(x.dtype)
 
 
-@op(domain=DOMAIN)
+@op(domain=DOMAIN, moves_strings="first")
 def ArrayFeatureExtractor(x: Tensor, indices: Tensor) -> Tensor:
     x = x.unsqueeze(0) if x.rank == 1 else x
     inside = (indices >= 0) & (indices < x.shape[-1])
