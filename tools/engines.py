@@ -22,6 +22,8 @@ Run = Callable[[Feeds], list[Any]]
 
 ENGINES = ("wgonnx", "ort-webgpu", "ort-cpu", "wonnx")
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or importing ONNX Runtime calls home.
+
 
 def check_installed(engine: str) -> None:
     """Raise unless the engine can start, so that its absence is never taken for a refusal."""

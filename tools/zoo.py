@@ -46,7 +46,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
 from zoo_models import language, speech, tables, vision
 from zoo_models.sources import Entry
@@ -59,6 +58,8 @@ DEFAULT_NAMES = [name for name, entry in ZOO.items() if entry.default]
 
 def record(entry: Entry, folder: Path) -> None:
     """Write the entry's input sets, and the reference's answers, beside its model."""
+    import onnxruntime as ort  # After zoo_models, which switches its telemetry off.
+
     (folder / "tolerance.json").write_text(json.dumps({"relative_l2": entry.relative_l2}))
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -99,6 +100,7 @@ class _Oracle:
             warnings.warn(f"{fault}, so comparing with the slower onnx.reference", stacklevel=1)
 
     def _onnx_runtime(self, names: list[str]) -> Any:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or importing it calls home.
         import onnxruntime
 
         self.name = f"ONNX Runtime {onnxruntime.__version__}"
