@@ -81,7 +81,7 @@ def mutants(seed, explain):
         with suppress(DecodeError, ValueError, onnx.shape_inference.InferenceError):
             print(_text(onnx.load_from_string(data)))
         print({name: x for name, x in feeds.items() if getattr(x, "nbytes", 1e9) <= SHOWN_BYTES})
-    return _fault(mutations.check_survives, data, feeds)
+    return _fault(mutations.check_survives, data, feeds, random.choice(["gpu", "cpu"]))
 
 
 def _text(model):
@@ -111,7 +111,7 @@ def main():
         fault = attempt(seed, explain=bool(options.seed))
         print("ok" if fault is None else f"FAILED {fault!r:.300}", flush=True)
         if fault is not None and options.seed:
-            traceback.print_exception(fault, limit=-4, file=sys.stdout)
+            traceback.print_exception(fault, limit=-8, file=sys.stdout)
         count, failed = count + 1, failed + (fault is not None)
         if not options.seed and time.monotonic() > end:
             break

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wgonnx
-from support import parse, random
+from support import check, parse, random
 
 INVALID = {
     "text as the starts of a slice": (
@@ -24,3 +24,8 @@ INVALID = {
 def test_an_invalid_model_is_refused(graph, feeds, message):
     with pytest.raises(wgonnx.ModelError, match=message):
         wgonnx.Session(parse(graph)).run(feeds)
+
+
+def test_a_sum_over_empty_axes_that_are_not_neighbours(family):
+    graph = "g (float[0, n, 2, 0, 5] x) => (y) { y = ReduceSum <keepdims = 0> (x, axes) }"
+    check(parse(graph, axes=[0, 1, 3]), {"x": random(0, 7, 2, 0, 5)})

@@ -50,4 +50,4 @@ def test_a_damaged_model_is_run_or_refused(seed):
     random = Random(seed)
     b, outputs = random_graph(random)
     model, (feeds, *_) = b.model(outputs)
-    mutations.check_survives(*mutations.mutated(random, model, feeds))
+    mutations.check_survives(*mutations.mutated(random, model, feeds), family="gpu")

@@ -7,6 +7,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 import wgonnx
+from fuzzing.properties import open_session
 
 NUMBERS = [0, 0, 1, 1, -1, -1, 2, 3, -2, 5, -7, 64, 2**31, -(2**31), 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 3.0, 1e-30, 1e30, float("inf"), float("nan")]
@@ -171,8 +172,8 @@ def mutated(random, model, feeds):
     return model.SerializeToString(), feeds
 
 
-def check_survives(data, feeds):
-    for attempt in (wgonnx.prepare, lambda data: wgonnx.Session(data).run(feeds)):
+def check_survives(data, feeds, family):
+    for attempt in (wgonnx.prepare, lambda data: open_session(data, family=family).run(feeds)):
         try:
             attempt(data)
         except wgonnx.DeviceError:

@@ -27,7 +27,7 @@ def random_target(random):
     return target
 
 
-def _session(model, variant=0, **changes):
+def open_session(model, variant=0, **changes):
     def chooser(kernel, sizes, variants):
         return variants[variant and zlib.crc32(repr((variant, sizes)).encode()) % len(variants)]
 
@@ -45,7 +45,7 @@ def _run_on_device(session, feeds):
 
 
 def _assert_runs(model, feeds, outputs, on_device=False, **target):
-    session = _session(model, **target)
+    session = open_session(model, **target)
     for run in [*range(RUNS), 0]:
         results = _run_on_device(session, feeds[run]) if on_device else session.run(feeds[run])
         for x in outputs:

@@ -17,6 +17,8 @@ _DEQUANTISING = (functions.add, functions.subtract, functions.multiply)
 
 def is_contiguous(x: Tensor) -> bool:
     """Whether neighbours along the last axis are neighbours in the tensor that `x` is a view of."""
+    if dim.hint(x.size) == 0:
+        return True
     base, first = views.located(x, (0,) * x.rank)
     _, second = views.located(x, (*[0] * (x.rank - 1), 1))
     return dim.hint(ravel(second, base.shape) - ravel(first, base.shape)) == 1
