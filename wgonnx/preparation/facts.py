@@ -15,6 +15,7 @@ from typing import NamedTuple
 from wgonnx.preparation.symbols import Symbols, atoms, linear_terms, rebuilt, substituted
 from wgonnx.tensor import dim
 from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
+from wgonnx.tensor.division import without_a_quotient
 
 MAX_RELATIONS = 32
 """Facts that fit neither a substitution nor a range. Past this, the oldest are forgotten."""
@@ -166,16 +167,15 @@ class Facts:
 
     def _prove(self, value: Expr, depth: int) -> bool:
         floors = [0, *(known for known, relation, _ in self._relations if relation == ">=")]
-        if any(dim.always_natural(self._tight(value - floor)) for floor in floors):
+        tight = self._tight(value)
+        if any(dim.always_natural(tight - self._tight(floor)) for floor in floors):
             return True
         for atom, scale, rest in linear_terms(value) if depth else ():
             if atom.kind in ("min", "max"):
                 enough = any if (atom.kind == "max") == (scale > 0) else all
                 return enough(self._natural(scale * side + rest, depth - 1) for side in atom.args)
-            if atom.kind == "//" and isinstance(divisor := atom.args[1], int):
-                # A quotient times its divisor falls short of the dividend by less than one step.
-                worst = atom.args[0] - (divisor - 1 if scale > 0 else 0)
-                return self._natural(scale * worst + divisor * rest + divisor - 1, depth - 1)
+            if atom.kind == "//" and (relaxed := without_a_quotient(value)) is not None:
+                return self._natural(relaxed, depth - 1)
         return False
 
     def _add(self, condition: Condition) -> None:
