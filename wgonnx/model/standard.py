@@ -76,7 +76,8 @@ def _check_signature(schema: defs.OpSchema, node: Node) -> None:
     for name, attribute in schema.attributes.items():
         require(name in node.attributes or not attribute.required, f"attribute {name!r} is missing")
         is_list = isinstance(node.attributes.get(name), tuple)
-        require(not is_list or attribute.type.name.endswith("S"), f"{name!r} must be one value")
+        takes_list = str(attribute.type).endswith("S")  # INTS, FLOATS and so on.
+        require(takes_list or not is_list, f"{name!r} must be one value")
     count = len(_without_trailing_gaps(node.inputs))
     require(count <= schema.max_input, f"got {count} inputs, but takes {schema.max_input} at most")
     require(any(node.outputs), "it has no output")
