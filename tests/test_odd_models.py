@@ -29,3 +29,30 @@ def test_an_invalid_model_is_refused(graph, feeds, message):
 def test_a_sum_over_empty_axes_that_are_not_neighbours(family):
     graph = "g (float[0, n, 2, 0, 5] x) => (y) { y = ReduceSum <keepdims = 0> (x, axes) }"
     check(parse(graph, axes=[0, 1, 3]), {"x": random(0, 7, 2, 0, 5)})
+
+
+def chain(step, count):
+    """Nodes that lead from x0 to x<count>. In `step`, {0} is one number and {1} is the next."""
+    return " ".join(step.format(number, number + 1) for number in range(count))
+
+
+def test_a_long_row_of_shuffles_keeps_its_indices_short(family):
+    shuffles = chain("t{0} = Transpose <perm = [2, 0, 1]> (x{0})  x{1} = Reshape(t{0}, shape)", 40)
+    graph = f"""g (float[n, m, 7] x0) => (x40, y) {{
+        shape = Shape(x0)  {shuffles}  y = ReduceSum(x40, last)
+    }}"""
+    check(parse(graph, last=[-1]), {"x0": random(3, 5, 7)}, {"x0": random(4, 2, 7)})
+
+
+def test_attention_after_a_long_row_of_scalings():
+    scalings = chain("t{0} = Transpose(x{0})  x{1} = Mul(t{0}, gain)", 600)
+    graph = f"""g (float[4, 4] x0) => (y) {{
+        {scalings}  scores = MatMul(x600, x0)  weights = Softmax(scores)  y = MatMul(weights, x0)
+    }}"""
+    check(parse(graph, gain=np.float32(-1)), {"x0": random(4, 4)})
+
+
+def test_the_root_of_a_square_is_whole():
+    graph = "g (float[n] x) => (y) { root = Sqrt(x)  y = Cast <to = 7> (root) }"
+    squares = np.arange(1, 2000, dtype=np.float32) ** 2
+    check(parse(graph), {"x": squares}, {"x": squares - 1})

@@ -84,3 +84,10 @@ fn corrected_quotient(a: f32, b: f32, guess: f32) -> f32 {
 fn divide_exactly(a: f32, b: f32) -> f32 {
     return corrected_quotient(a, b, a / b);
 }
+
+// A GPU's root of 196 may fall just short of 14, and models find the side of a square this way.
+fn sqrt_exactly(x: f32) -> f32 {
+    let root = sqrt(x);
+    let whole = round(root);
+    return select(root, whole, whole * whole == x);
+}

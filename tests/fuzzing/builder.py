@@ -68,6 +68,11 @@ def product(sizes):
     return tuple(math.prod(size[run] for size in sizes) for run in range(RUNS))
 
 
+def bulk(sizes):
+    """The most elements in any run. An empty tensor takes time too, so a 0 counts as 1."""
+    return max(product([[max(number, 1) for number in size] for size in sizes]))
+
+
 @dataclass(eq=False)
 class Value:
     name: str
@@ -160,7 +165,7 @@ class Builder:
 
     def fresh(self, sizes, dtype, *, constant=0.5, low=-2, high=2):
         """A new feed or, by this chance, a weight."""
-        need(max(product(sizes)) <= MAX_ELEMENTS)
+        need(bulk(sizes) <= MAX_ELEMENTS)
         shapes = [[size[run] for size in sizes] for run in range(RUNS)]
         arrays = [self._noise(shape, np.dtype(dtype), low, high) for shape in shapes]
         if all(map(is_fixed, sizes)) and self.chance(constant):
@@ -243,7 +248,7 @@ class Builder:
 
     def _result(self, op, arrays, sources):
         need(len({array.ndim for array in arrays}) == 1 and arrays[0].ndim <= MAX_RANK)
-        need(all(array.size <= MAX_ELEMENTS for array in arrays))
+        need(bulk(Value("", arrays).sizes) <= MAX_ELEMENTS)
         need(not self.outer or all(array.size for array in arrays))
         if arrays[0].dtype.kind != "f":
             return self.value(arrays)
@@ -277,7 +282,7 @@ class Builder:
 def _broadcasts(x, y):
     pairs = zip(reversed(x.sizes), reversed(y.sizes), strict=False)
     fits = all(a == b or 1 in (a, b) for pair in pairs for a, b in zip(*pair, strict=True))
-    return fits and max(product(x.sizes)) * max(product(y.sizes)) <= 1000 * MAX_ELEMENTS
+    return fits and bulk(x.sizes) * bulk(y.sizes) <= 1000 * MAX_ELEMENTS
 
 
 def _reads(node):
@@ -301,7 +306,7 @@ def _feeds(values):
 
 def _stays_small(node, sources):
     """Broadcasts and products can ask for more memory than there is, so look before running."""
-    if math.prod(max(*product(x.sizes), 1) for x in sources) <= 100 * MAX_ELEMENTS:
+    if math.prod(bulk(x.sizes) for x in sources) <= 100 * MAX_ELEMENTS:
         return True
     for run in range(RUNS):
         inputs = [x.info(x.arrays[run].shape) for x in sources]

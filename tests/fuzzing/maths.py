@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import helper
 
-from fuzzing.builder import DTYPES, MAX_ELEMENTS, fixed, is_fixed, need, product
+from fuzzing.builder import DTYPES, MAX_ELEMENTS, bulk, fixed, is_fixed, need
 from fuzzing.views import SOME_AXES, any_axis, some_axes
 
 SMOOTH = ["Tanh", "Sigmoid", "Erf", "Softsign", "LeakyRelu", "Elu", "HardSwish", "Gelu", "Sin"]
@@ -102,7 +102,7 @@ def matmul(b):
     x = b.pick("fi" if b.chance(0.1) else "f", SOME_AXES)
     if x.rank > 1 and b.chance(0.2):
         swapped = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
-        need(max(product([*x.sizes[:-1], x.sizes[-2]])) <= MAX_ELEMENTS)
+        need(bulk([*x.sizes[:-1], x.sizes[-2]]) <= MAX_ELEMENTS)
         return b.node("MatMul", x, b.node("Transpose", x, perm=swapped))
     stacks = [b.random.choice([size, fixed(1)]) for size in x.sizes[:-2] * b.chance(0.3)]
     if x.rank > 1 and b.chance(0.2):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fuzzing.builder import MAX_ELEMENTS, RUNS, fixed, is_fixed, need, product
+from fuzzing.builder import MAX_ELEMENTS, RUNS, bulk, fixed, is_fixed, need, product
 
 SOME_AXES = range(1, 6)
 HUGE = 2**63 - 1
@@ -74,7 +74,7 @@ def expand(b):
     sizes = [b.size() if size == fixed(1) else b.random.choice([size, 1]) for size in x.sizes]
     added = [b.size()] * b.chance(0.5)
     grown = [size for size, old in zip(sizes, x.sizes, strict=True) if old == fixed(1)]
-    need(max(product(added + grown + x.sizes)) <= MAX_ELEMENTS)
+    need(bulk(added + grown + x.sizes) <= MAX_ELEMENTS)
     return b.node("Expand", x, b.ints(added + sizes))
 
 
@@ -128,7 +128,7 @@ def split(b):
 
 def indices(b, sizes, limit):
     """Indices into an axis of size `limit`, from either end."""
-    need(min(limit) > 0 and max(product(sizes)) <= MAX_ELEMENTS)
+    need(min(limit) > 0 and bulk(sizes) <= MAX_ELEMENTS)
     shapes = [[size[run] for size in sizes] for run in range(RUNS)]
     if all(map(is_fixed, sizes)) and b.chance(0.5):
         return b.constant(b.data.integers(-min(limit), min(limit), shapes[0]))
@@ -138,7 +138,7 @@ def indices(b, sizes, limit):
 def gather(b):
     x = b.pick(ranks=SOME_AXES)
     axis, sizes = any_axis(b, x), [b.size() for _ in range(b.random.randint(0, 2))]
-    need(max(product(sizes + x.sizes)) <= 100 * MAX_ELEMENTS)
+    need(bulk(sizes + x.sizes) <= 100 * MAX_ELEMENTS)
     return b.node("Gather", x, indices(b, sizes, x.sizes[axis]), axis=axis)
 
 
@@ -146,7 +146,7 @@ def look_up(b):
     """Computed indices, brought into range."""
     x, found = b.pick(ranks=range(1, 4)), b.pick("i", range(3))
     axis = any_axis(b, x)
-    need(not x.is_empty and max(product(found.sizes + x.sizes)) <= 100 * MAX_ELEMENTS)
+    need(not x.is_empty and bulk(found.sizes + x.sizes) <= 100 * MAX_ELEMENTS)
     length = b.node("Gather", b.node("Shape", x), b.constant(axis))
     return b.node("Gather", x, b.node("Mod", b.node("Cast", found, to=7), length), axis=axis)
 

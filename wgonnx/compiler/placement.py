@@ -21,6 +21,8 @@ CHEAP_STEPS = 12
 """Work that reads no buffer is repeated rather than stored, up to this many steps."""
 MAX_STEPS = 160
 """The most that one load may inline, which bounds both shader size and our own recursion."""
+MAX_RESHAPES = 8
+"""In a row within one load. Each can double the length of the index arithmetic."""
 
 
 class Placement:
@@ -35,6 +37,7 @@ class Placement:
         self._reads: dict[Tensor, frozenset[Storage | None]] = {}
         """The buffers that computing a tensor touches. None is the one that records faults."""
         self._steps: dict[Tensor, int] = {}
+        self._reshapes: dict[Tensor, int] = {}
         self._owner: dict[Tensor, Tensor | None] = {root: root for root in roots}
         """The one dispatch that needs a tensor, or None if several do."""
 
@@ -118,6 +121,7 @@ class Placement:
         if self._is_weight(x) or isinstance(x, Result):
             self._reads[x], self._steps[x] = frozenset(), 0
             return
+        self._count_reshapes(x)
         if isinstance(x, Launch):
             shapes = [Tensor(shape, dtype) for _, shape, dtype in x.kernel.outputs]
         else:
@@ -131,6 +135,16 @@ class Placement:
             if small and self.fits(self._reads[x], writes):
                 return
             self._store_heaviest(x)
+
+    def _count_reshapes(self, x: Tensor) -> None:
+        inlined = (source for source in x.sources if source not in self.storages)
+        count = max((self._reshapes.get(source, 0) for source in inlined), default=0)
+        if _regroups(x):
+            if count >= MAX_RESHAPES and x not in self._tied:
+                self._store(x.source)
+                count = 0
+            count += 1
+        self._reshapes[x] = count
 
     def _measure(self, x: Tensor) -> None:
         self._reads[x] = self.reads(x.sources).union([None] * isinstance(x, Checked))
@@ -180,6 +194,14 @@ def _masks(order: Sequence[Tensor], tied: set[Tensor]) -> set[Tensor]:
 
 def _is_work(x: Tensor) -> bool:
     return isinstance(x, Result | Map | Concat | Pick)
+
+
+def _regroups(x: Tensor) -> bool:
+    """Whether it is a reshape that does more than add and drop axes of size 1."""
+    if not isinstance(x, views.Reshape):
+        return False
+    new, old = ([n for n in y.shape if not dim.same(n, 1)] for y in (x, x.source))
+    return not dim.same_shape(new, old)
 
 
 def _is_virtual(x: Tensor) -> bool:

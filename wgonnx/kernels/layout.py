@@ -19,9 +19,14 @@ def is_contiguous(x: Tensor) -> bool:
     """Whether neighbours along the last axis are neighbours in the tensor that `x` is a view of."""
     if dim.hint(x.size) == 0:
         return True
-    base, first = views.located(x, (0,) * x.rank)
-    _, second = views.located(x, (*[0] * (x.rank - 1), 1))
-    return dim.hint(ravel(second, base.shape) - ravel(first, base.shape)) == 1
+    return _address(x, (*[0] * (x.rank - 1), 1)) - _address(x, (0,) * x.rank) == 1
+
+
+def _address(x: Tensor, place: tuple[int, ...]) -> int:
+    """Where an element lies at today's sizes. Symbolic answers can double with each view."""
+    while isinstance(x, views.Mapping):
+        x, place = x.source, tuple(map(dim.hint, x.locate(place)))
+    return dim.hint(ravel(place, x.shape))
 
 
 def contiguous(x: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from wgonnx.tensor.elementwise import Map
 
 MAX_SCORE_STEPS = 8
 """How far back from the softmax to look for the product."""
+MAX_SCALE_STEPS = 16
+"""How far back from the product to look for constant factors."""
 
 
 def spelt_out_attention(y: Tensor) -> Tensor | None:
@@ -99,17 +101,19 @@ def _replacing(
     return done[x]
 
 
-def _unscaled(x: Tensor) -> tuple[Tensor, list[float]]:
+def _unscaled(x: Tensor, steps: int = MAX_SCALE_STEPS) -> tuple[Tensor, list[float]]:
     """`x` without its constant factors, which are cheaper to apply to the scores."""
+    if not steps:
+        return x, []
     if isinstance(x, views.Reshape | views.Strided):
-        source, scales = _unscaled(x.source)
+        source, scales = _unscaled(x.source, steps - 1)
         return (x.rebuilt([source]) if scales else x), scales
     if is_map(x, functions.multiply):
         for kept, factor in (x.sources, x.sources[::-1]):
             if scale := number(factor):
-                source, scales = _unscaled(kept)
+                source, scales = _unscaled(kept, steps - 1)
                 return source, [*scales, scale]
     if is_map(x, functions.divide) and (divisor := number(x.sources[1])):
-        source, scales = _unscaled(x.sources[0])
+        source, scales = _unscaled(x.sources[0], steps - 1)
         return source, [*scales, 1 / divisor]
     return x, []

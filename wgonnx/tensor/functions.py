@@ -116,6 +116,7 @@ divide_exactly = Function("divide", "divide_exactly({0}, {1})", host=operator.tr
 """Dearer than `divide`, so only for a quotient of floats that is about to be rounded."""
 
 sqrt = Function("sqrt", "sqrt({0})", host=np.sqrt)
+sqrt_exactly = Function("sqrt", "sqrt_exactly({0})", host=np.sqrt)
 floor = Function("floor", "floor({0})", host=np.floor)
 ceil = Function("ceil", "ceil({0})", host=np.ceil)
 round_even = Function("round", "round({0})", host=np.rint)
@@ -124,7 +125,9 @@ log = Function("log", "log_f32({0})", host=np.log)
 
 
 def for_rounding(x: Tensor) -> Tensor:
-    """`x`, but if it is a quotient of floats, one that is right to the last bit on any GPU."""
+    """`x`, but if it is a quotient or a square root, one that rounds alike on any GPU."""
+    if isinstance(x, Map) and x.function is sqrt:
+        return sqrt_exactly(*x.sources)
     if isinstance(x, Map) and x.function is divide and dtypes.is_float(x.dtype):
         return divide_exactly(*x.sources)
     return x
