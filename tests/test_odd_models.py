@@ -17,6 +17,16 @@ INVALID = {
         {"n": np.int32(4)},
         "'periodic' must be one value",
     ),
+    "a number for a branch": (
+        "g (bool c) => (y) { y = If <then_branch = 1, else_branch = 2> (c) }",
+        {"c": np.array(True)},
+        "must be a graph",
+    ),
+    "integers to sample": (
+        "g (int64[1, 1, 1, 1] x, float[1, 2, 1, 1] at) => (y) { y = DeformConv(x, x, at) }",
+        {"x": np.ones((1, 1, 1, 1), np.int64), "at": random(1, 2, 1, 1)},
+        "takes floats, not int64",
+    ),
 }
 
 
@@ -56,3 +66,23 @@ def test_the_root_of_a_square_is_whole():
     graph = "g (float[n] x) => (y) { root = Sqrt(x)  y = Cast <to = 7> (root) }"
     squares = np.arange(1, 2000, dtype=np.float32) ** 2
     check(parse(graph), {"x": squares}, {"x": squares - 1})
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (
+            "g (seq(float[2]) items, bool[2] x) => (y) { y = SequenceInsert(items, x) }",
+            "must have one type",
+        ),
+        (
+            """g (float[n, 4] x) => (y) {
+                y = ai.onnx.ml.FeatureVectorizer <inputdimensions = [3, 9223372036854775807]> (x, x)
+            }""",
+            "past the limit",
+        ),
+    ],
+)
+def test_prepare_refuses_an_invalid_model(graph, message):
+    with pytest.raises(wgonnx.ModelError, match=message):
+        wgonnx.prepare(parse(graph))

@@ -139,7 +139,7 @@ def require_outputs(node: Node, count: int) -> None:
 
 def _check_limits(x: Tensor) -> None:
     require(x.rank <= MAX_RANK, f"its result has {x.rank} axes; the limit is {MAX_RANK}")
-    if dim.hint(x.size) > MAX_ELEMENTS:
+    if max(map(dim.hint, (x.size, *x.shape))) > MAX_ELEMENTS:
         shape = dim.show(map(dim.hint, x.shape))
         raise MisfitError(
             f"its result of shape {shape} is past the limit of {MAX_ELEMENTS:,} elements"

@@ -67,6 +67,7 @@ def convolution(
         if isinstance(method, Winograd):
             return method.convolve(x, w).move(-1, 1)
     depthwise = groups > 1 and w.shape[-1] == 1 and taps[-1] <= MAX_UNROLLED_TAPS
+    depthwise = depthwise and dtypes.on_device(x.dtype).itemsize == 4
     # [batch, count, tap, count, tap, ..., channels]. The depthwise kernel slides on the last axis.
     spatial = len(taps) - depthwise
     for axis in reversed(range(spatial)):

@@ -17,6 +17,12 @@ def require_shape(x: Tensor, name: str, shape: Sequence[Dim]) -> None:
     require_fit(x.shape == tuple(shape), fault)
 
 
+def require_floats(*tensors: Tensor | None) -> None:
+    for x in tensors:
+        if x is not None:
+            require(dtypes.is_float(x.dtype), f"it takes floats, not {dtypes.name(x.dtype)}")
+
+
 def scalar(x: Tensor, name: str) -> Tensor:
     require_fit(x.size == 1, f"{name} must be one value, but has shape {dim.show(x.shape)}")
     return x.reshape([])

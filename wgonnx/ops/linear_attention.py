@@ -6,7 +6,7 @@ import math
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.recurrent import linear_attention
-from wgonnx.ops.checks import require_shape
+from wgonnx.ops.checks import require_floats, require_shape
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Dim, Tensor, dim, full, functions
 from wgonnx.tensor.dtypes import FLOAT32
@@ -32,6 +32,7 @@ def LinearAttention(
     outputs: int = 2,
 ) -> tuple[Tensor, ...]:
     """`chunk_size` is a hint that changes no result."""
+    require_floats(query, key, value, past_state, decay, beta)
     require(update_rule in _RULES, f"unknown update_rule {update_rule!r}")
     for name, gate, word in (("decay", decay, "gated"), ("beta", beta, "delta")):
         needed = word in update_rule

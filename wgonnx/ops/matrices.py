@@ -6,7 +6,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.determinant import determinant
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.reduce import total
-from wgonnx.ops.checks import require_shape
+from wgonnx.ops.checks import require_floats, require_shape
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, checked, coordinates, dim, dtypes, where
 
@@ -47,7 +47,7 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 
 @op
 def Det(x: Tensor) -> Tensor:
-    require(dtypes.is_float(x.dtype), f"it takes floats, not {dtypes.name(x.dtype)}")
+    require_floats(x)
     require(x.rank >= 2, f"it takes a tensor of at least 2 axes, not {x.rank}")
     *stacks, rows, columns = x.shape
     require_fit(rows == columns, f"a matrix of {rows} by {columns} is not square")

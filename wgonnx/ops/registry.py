@@ -139,6 +139,8 @@ class Op:
 
     def _bound(self, parameter: inspect.Parameter, value: Any) -> Any:
         if value is not None:
+            if parameter.annotation == "Graph":
+                require(isinstance(value, Graph), f"{parameter.name!r} must be a graph")
             convert = self._converters.get(parameter.name)
             return convert(value) if convert else value
         if parameter.default is parameter.empty:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.conv import conv
 from wgonnx.kernels.sampling import align_regions, pool_regions, sample
-from wgonnx.ops.checks import per_channel, require_shape
+from wgonnx.ops.checks import per_channel, require_floats, require_shape
 from wgonnx.ops.registry import Dims, Ints, op
 from wgonnx.ops.windows import Window, kernel_of
 from wgonnx.tensor import Tensor, checked, coordinates, dim, dtypes, sizes, stack
@@ -82,6 +82,7 @@ def DeformConv(
     strides: Ints | None = None,
 ) -> Tensor:
     """Samples every tap of every window, and convolves the rows that this gives."""
+    require_floats(x)
     kernel = kernel_of(w, x, kernel_shape)
     window = Window.over(x.shape[2:], kernel, strides=strides, pads=pads, dilations=dilations)
     images, channels, *extent = x.shape

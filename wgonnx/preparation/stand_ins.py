@@ -7,6 +7,7 @@ from typing import Any
 from wgonnx.preparation.paths import Path, TooOpenError
 from wgonnx.preparation.values import OPTIONAL, SEQUENCE, Known, Opaque, Outline, common, outline
 from wgonnx.tensor import Dim, Tensor
+from wgonnx.tensor.joins import require_same_type
 from wgonnx.tensor.leaves import Sizes
 from wgonnx.tensor.sequences import HeldSequence
 
@@ -23,6 +24,7 @@ class OpenSequence(HeldSequence):
         return _tensor(self.items, self._path)
 
     def replaced(self, start: Dim, stop: Dim, items: list[Tensor]) -> HeldSequence:
+        require_same_type([self, *items])
         length = self.shape[0] - (stop - start) + len(items)
         return OpenSequence(common([self.items, *map(outline, items)]), length, self._path)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wgonnx.errors import require
-from wgonnx.ops import activations, normalisation, pooling
+from wgonnx.ops import activations, logic, normalisation, pooling
 from wgonnx.ops.integer_products import MatMulInteger, product_scale, requantised, single
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.quantisation import (
@@ -20,7 +20,7 @@ from wgonnx.ops.quantisation import (
     to_codes,
 )
 from wgonnx.ops.registry import attributes_of, op
-from wgonnx.tensor import Tensor, concat, functions, where
+from wgonnx.tensor import Tensor, concat, functions
 from wgonnx.tensor.dtypes import FLOAT32, DType
 
 op(domain=DOMAIN)(QuantizeLinear)
@@ -158,4 +158,4 @@ def QLinearWhere(
     z_zero_point: Tensor,
 ) -> Tensor:
     x, y = DequantizeLinear(x, x_scale, x_zero_point), DequantizeLinear(y, y_scale, y_zero_point)
-    return QuantizeLinear(where(condition, x, y), z_scale, z_zero_point)
+    return QuantizeLinear(logic.Where(condition, x, y), z_scale, z_zero_point)
