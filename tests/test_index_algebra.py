@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from wgonnx.compiler.guards import Guards
 from wgonnx.tensor import dim, division, dtypes, views
-from wgonnx.tensor.core import Tensor
+from wgonnx.tensor.core import Tensor, postorder
 
-WORD = 2**32
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 randoms = st.randoms(use_true_random=True)
 N, M = dim.symbol("n", low=2), dim.symbol("m", low=2)
@@ -21,7 +20,7 @@ OPERATORS = [operator.add, operator.sub, operator.mul, operator.floordiv, operat
 
 
 def evaluate(value, known):
-    """As a shader would: sizes exactly, and whatever holds an index on unsigned words."""
+    """Sums may wrap in a shader and do no harm. What it divides must fit an unsigned word."""
     total = 0
     for atoms, coefficient in dim.terms_of(value):
         total = total + coefficient * math.prod(_atom(atom, known) for atom in atoms)
@@ -33,7 +32,8 @@ def _atom(atom, known):
         value = known[atom.text]
     else:
         operands = [evaluate(arg, known) for arg in atom.args]
-        operands = [x % WORD for x in operands] if atom.indexed else operands
+        if atom.indexed:  # A dividend past the largest tensor would overflow at real sizes.
+            assert np.all((operands[0] >= 0) & (operands[0] < known["largest"])), atom.text
         value = divmod(*operands)[atom.kind == "%"]
     assert np.all((atom.low <= value) & (value <= atom.high)), f"{atom.text} is out of bounds"
     return value
@@ -118,7 +118,7 @@ def test_a_chain_of_views_finds_each_element(random):
         guards.symbol(name, 3)
     with dim.consulting(guards):
         x = Tensor(random.choices(SIZES, k=random.randint(1, 3)), dtypes.FLOAT32)
-        for _ in range(random.randint(1, 7)):
+        for _ in range(random.randint(1, 10)):
             x = _view(random, x)
     width = 4 if dim.multiple_of(x.size, 4) else 1
     item, lane = dim.index("item", x.size // width), random.randrange(width)
@@ -130,12 +130,13 @@ def test_a_chain_of_views_finds_each_element(random):
         known = {"n": n, "m": m}
         wanted = _arranged(x, known).ravel()[lane::width]
         known["item"] = np.arange(wanted.size)
+        known["largest"] = max(evaluate(view.size, known) for view in postorder([x]))
         for got, want in [
             (address, wanted),
             (address // 4, wanted // 4),
             (address % 4, wanted % 4),
         ]:
-            np.testing.assert_array_equal(evaluate(got, known) % WORD, want, str(got))
+            np.testing.assert_array_equal(evaluate(got, known), want, str(got))
         for coordinate in place:
             if division.within(coordinate, limit):
                 assert np.all(evaluate(coordinate, known) < evaluate(limit, known))

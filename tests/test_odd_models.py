@@ -54,6 +54,12 @@ def test_a_long_row_of_shuffles_keeps_its_indices_short(family):
     check(parse(graph, last=[-1]), {"x0": random(3, 5, 7)}, {"x0": random(4, 2, 7)})
 
 
+def test_indices_do_not_overflow_in_a_few_shuffles_of_a_wide_tensor():
+    shuffles = chain("t{0} = Transpose(x{0})  x{1} = Reshape(t{0}, shape)", 4)
+    model = parse(f"g (float[n, 3001] x0) => (x4) {{ shape = Shape(x0)  {shuffles} }}")
+    check(model, {"x0": random(6, 3001)})
+
+
 def test_attention_after_a_long_row_of_scalings():
     scalings = chain("t{0} = Transpose(x{0})  x{1} = Mul(t{0}, gain)", 600)
     graph = f"""g (float[4, 4] x0) => (y) {{

@@ -7,7 +7,7 @@ wherever the ranges of the indices allow. With `column < 64`:
     (4*quad + 1) % 64         is   4*(quad % 16) + 1, so four neighbours share one vec4 load
 
 Shaders divide unsigned words. No rule may therefore leave a dividend that holds an index and
-can be negative where the original was not.
+can be negative where the original was not, or can be greater than the original and overflow.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def divide(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
         return quotient, rest
     if within(rest + divisor, divisor):
         return quotient - 1, rest + divisor
-    if dim.is_indexed(rest) and not dim.always_natural(_extent(rest)[0]):
+    if dim.is_indexed(rest) and (_may_be_negative(rest) or _may_be_negative(quotient)):
         quotient, rest = 0, value
     for factor in _shared_factors(rest, divisor):
         coarse, fine = _split(rest, factor)
@@ -64,6 +64,10 @@ def without_a_quotient(value: Dim) -> Dim | None:
                 others = value - scale * dim.as_dim(monomial[0])
                 return divisor * others + scale * worst + divisor - 1
     return None
+
+
+def _may_be_negative(value: Dim) -> bool:
+    return not dim.always_natural(_extent(value)[0])
 
 
 def unravel(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
