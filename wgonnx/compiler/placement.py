@@ -141,7 +141,7 @@ class Placement:
         count = max((self._reshapes.get(source, 0) for source in inlined), default=0)
         if _regroups(x):
             if count >= MAX_RESHAPES and x not in self._tied:
-                self._store(x.source)
+                self._store(x.sources[0])
                 count = 0
             count += 1
         self._reshapes[x] = count

@@ -25,7 +25,8 @@ def is_contiguous(x: Tensor) -> bool:
 def _address(x: Tensor, place: tuple[int, ...]) -> int:
     """Where an element lies at today's sizes. Symbolic answers can double with each view."""
     while isinstance(x, views.Mapping):
-        x, place = x.source, tuple(map(dim.hint, x.locate(place)))
+        place = tuple(map(dim.hint, x.locate(place)))
+        x = x.source
     return dim.hint(ravel(place, x.shape))
 
 
