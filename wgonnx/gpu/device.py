@@ -23,7 +23,7 @@ from wgonnx.wgsl.workgroup import workgroup_bytes
 
 COMPUTE_STAGE = 4
 UNIFORM_ALIGNMENT = 256
-CACHED_PIPELINES = 2048
+CACHED_PIPELINES = 512
 WORK_PER_SUBMIT = 1 << 32
 """Multiply-adds: tens of milliseconds on an integrated GPU, well under any driver's watchdog."""
 DISCRETE_SPEEDUP = 8
