@@ -1,6 +1,7 @@
 """Whatever goes wrong in a run, the error is clear, the process lives, and work can go on."""
 
 import gc
+import itertools
 import multiprocessing
 import signal
 import sys
@@ -16,9 +17,10 @@ import wgpu
 import wgonnx
 from support import Counting, assert_same, check, in_new_process, ort_oracle, parse, random
 from wgonnx.gpu import device as devices
-from wgonnx.gpu import queue
+from wgonnx.gpu import queue, stops
 from wgonnx.gpu.adapters import is_software
 from wgonnx.gpu.device import default_device, open_device
+from wgonnx.tensor import Tensor, dim, dtypes
 
 TABLE = random(50, 8)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
@@ -119,6 +121,21 @@ def interrupted(run, press, moment):
         sys.setprofile(None)
     assert events < moment, "the interrupt was lost"
     return False
+
+
+def test_ctrl_c_leaves_no_shared_lock_held(ctrl_c):
+    def trace():
+        with stops.Stoppable():
+            return Tensor([dim.symbol("n"), 3], dtypes.FLOAT32).size
+
+    for moment in itertools.count(1):
+        was_interrupted = interrupted(trace, ctrl_c, moment)
+        other = threading.Thread(target=trace, daemon=True)
+        other.start()
+        other.join(30)
+        assert not other.is_alive()
+        if not was_interrupted:
+            break
 
 
 def test_ctrl_c_at_any_point_of_a_warm_run(ctrl_c):

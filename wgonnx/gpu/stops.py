@@ -15,6 +15,13 @@ from types import FrameType
 
 from wgonnx.errors import RunTimeoutError
 
+_DELICATE = (
+    *("wgpu.", "wgonnx.gpu."),
+    # These take locks that all threads share. Before Python 3.12, so does every cached_property.
+    *("functools", "jinja2.", "wgonnx.progress", "wgonnx.tensor.dim"),
+    *("wgonnx.model.storage", "wgonnx.runtime.values"),
+)
+
 
 class _Watch(threading.local):
     interrupted = False
@@ -69,9 +76,9 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def _is_delicate(frame: FrameType | None) -> bool:
-    """Whether wgpu-py, or the code that manages it, is somewhere on the stack."""
+    """Whether code that an exception could leave locked or half done is on the stack."""
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith(("wgpu.", "wgonnx.gpu.")):
+        if str(frame.f_globals.get("__name__")).startswith(_DELICATE):
             return True
         frame = frame.f_back
     return False
