@@ -68,7 +68,7 @@ fn kernel(group: u32, lane: u32) {
         workgroupBarrier();
 {% for r in range(tile.rows) if halved %}
 {% for q in range(tile.quads) %}
-        var {{ sum ~ r ~ "_" ~ q }} = Cell();
+        var {{ sum ~ r ~ "_" ~ q }} = Cell(0);
 {% endfor %}
 {% endfor %}
         for (var k = 0u; k < SLAB; k++) {

@@ -13,7 +13,7 @@ fn kernel(group: u32, lane: u32) {
 {% if centre %}
     // Counting from the first element keeps the sum small where the mean is large.
     let origin = cell_max(load_cell(min(row, {{ rows }} - 1u), 0u));
-    var sum = Cell();
+    var sum = Cell(0);
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
         sum += load_cell(row, cell) - origin;
     }
@@ -22,7 +22,7 @@ fn kernel(group: u32, lane: u32) {
     let mean = 0.0;
 {% endif %}
 
-    var squares = Cell();
+    var squares = Cell(0);
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
         let value = load_cell(row, cell) - mean;
         squares += value * value;

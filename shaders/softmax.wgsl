@@ -9,7 +9,7 @@ const TEAM = {{ team.lanes }};
 
 // Masked scores are minus infinity, which some drivers' exp gets wrong.
 fn weight(below_peak: Cell) -> Cell {
-    return select(exp(below_peak), Cell(), below_peak < Cell(-LOG_UNDERFLOW));
+    return select(exp(below_peak), Cell(0), below_peak < Cell(-LOG_UNDERFLOW));
 }
 
 fn kernel(group: u32, lane: u32) {
@@ -21,15 +21,15 @@ fn kernel(group: u32, lane: u32) {
     }
     let peak = team_max(cell_max(peaks), lane);
 
-    var sum = Cell();
+    var sum = Cell(0);
 {% if logarithm %}
     // The peak's own weight of one is kept apart, or it would swallow a small remainder.
-    var ties = Cell();
+    var ties = Cell(0);
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
         let below_peak = load_cell(row, cell) - peak;
-        let is_peak = below_peak == Cell();
+        let is_peak = below_peak == Cell(0);
         ties += Cell(is_peak);
-        sum += select(weight(below_peak), Cell(), is_peak);
+        sum += select(weight(below_peak), Cell(0), is_peak);
     }
     let others = team_sum(cell_sum(ties), lane) - 1.0;
     let rest = team_sum(cell_sum(sum), lane) + others;
