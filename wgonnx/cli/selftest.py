@@ -58,7 +58,7 @@ def _facts() -> dict[str, str]:
         "Version": f"wgonnx {__version__}, with {', '.join(libraries)}",
         "System": f"{platform.platform()}, Python {platform.python_version()}",
         "Adapter": device.description,
-        "Driver": device.info["description"],
+        "Driver": device.info["description"] or "not reported",
         "Features": ", ".join(sorted(device.features)) or "none",
         "Settings": " ".join(f"{key}={os.environ[key]}" for key in _SETTINGS if key in os.environ),
     }
