@@ -1,6 +1,7 @@
 """The long mode of the property tests. It prints a line for each seed, and goes on after failures.
 
 python tests/fuzz.py graphs --minutes 60      # Random graphs
+python tests/fuzz.py chains --minutes 20      # Long chains of a few kinds of step
 python tests/fuzz.py mutants --minutes 10     # ONNX's node tests and random graphs, damaged
 python tests/fuzz.py graphs --seed 1234       # One case again, with its model and its traceback
 """
@@ -14,7 +15,7 @@ import time
 import traceback
 import warnings
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 
@@ -22,7 +23,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from fuzzing import mutations, properties
-from fuzzing.graphs import random_graph
+from fuzzing.graphs import random_chain, random_graph
 
 HANG_SECONDS = 120
 MAX_SEED_BYTES = 100_000
@@ -37,9 +38,9 @@ def _fault(check, *arguments):
     return None
 
 
-def graphs(seed, explain):
+def graphs(seed, explain, make=random_graph):
     random = Random(seed)
-    b, outputs = random_graph(random)
+    b, outputs = make(random)
     target = properties.random_target(random)
     for check in [properties.check_answers] + [properties.check_prepared] * (seed % 3 == 0):
         if (fault := _fault(check, b, outputs, target)) is None:
@@ -94,16 +95,19 @@ def _text(model):
     return onnx.printer.to_text(graph)
 
 
+KINDS = {"graphs": graphs, "chains": partial(graphs, make=random_chain), "mutants": mutants}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("kind", choices=["graphs", "mutants"])
+    parser.add_argument("kind", choices=KINDS)
     parser.add_argument("--minutes", type=float, default=1)
     parser.add_argument("--first", type=int, default=0, help="the seed to count from")
     parser.add_argument("--seed", type=int, nargs="+", help="explain these cases")
     options = parser.parse_args()
     os.environ.setdefault("WGONNX_POISON", "1")
     warnings.simplefilter("ignore")
-    attempt = graphs if options.kind == "graphs" else mutants
+    attempt = KINDS[options.kind]
     end, count, failed = time.monotonic() + 60 * options.minutes, 0, 0
     for seed in options.seed or itertools.count(options.first):
         print(f"seed {seed}", end=" ", flush=True)  # First, in case the process dies.

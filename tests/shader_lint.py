@@ -12,6 +12,22 @@ FORBIDDEN = {
         "this built-in is wrong on some driver: use the one in shaders/lib"
     ),
 }
+MAX_NESTING = 32
+"""Within one function. FXC takes 64 levels once all calls are inlined."""
+
+
+def nesting(source):
+    """How deep its blocks go, where each `else if` lies within the `else` before it."""
+    depths, deepest, closed, following = [0], 0, 0, None
+    for token in re.findall(r"\belse if\b|\belse\b|[{}]", re.sub("//.*", "", source)):
+        if token == "{":
+            depths.append(following or depths[-1] + 1)
+            deepest, following = max(deepest, depths[-1]), None
+        elif token == "}":
+            closed = depths.pop()
+        else:
+            following = closed + (token == "else if")
+    return deepest
 
 
 def complaints(source):
@@ -22,4 +38,6 @@ def complaints(source):
     ]
     if workgroup_bytes(source) > BASELINE_LIMITS["max-compute-workgroup-storage-size"]:
         found.append("it takes more workgroup memory than WebGPU guarantees")
+    if nesting(source) > MAX_NESTING:
+        found.append("its branches are nested too deeply")
     return found

@@ -2,6 +2,7 @@
 
 import cProfile
 import sys
+import tracemalloc
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 
 import wgonnx
 from support import Counting, assert_same, check, in_new_process, parse
+from wgonnx.compiler.guards import Guards
 from wgonnx.runtime import program
+from wgonnx.tensor import dim
 
 HUGE = 10**12
 X = {"x": np.ones((2, 3), np.float32)}
@@ -114,6 +117,68 @@ def calls_of(function):
     profile = cProfile.Profile()
     profile.runcall(function)
     return sum(entry.callcount for entry in profile.getstats())
+
+
+DEEP = {
+    "Concat": repeated("Concat<axis = 0>({0}, x)", 150),
+    "Concat in front": repeated("Concat<axis = 0>(x, x, x, {0})", 40),
+    "Pad": f"p = {ints(0, 1, 0, 0)} {repeated('Pad({0}, p)', 200)}",
+    "Pad and arithmetic": f"p = {ints(0, 1, 0, 0)} v0 = Neg(x)"
+    + "".join(f" p{n} = Pad(v{n}, p) v{n + 1} = Neg(p{n})" for n in range(79))
+    + " y = Neg(v79)",
+    "one wide Concat": f"y = Concat<axis = 0>({', '.join('x' * 300)})",
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_many_joins_are_cut_into_a_few_shaders_that_compilers_take(name):
+    feeds = [{"x": np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)} for rows in (2, 5)]
+    session = check(model_of(DEEP[name]), *feeds)
+    with Counting() as made:
+        session.run(feeds[0])
+    assert 1 < made["dispatches"] < 16
+
+
+def test_joining_many_sizes_costs_little_more_than_in_proportion():
+    def cost(count):
+        feeds = {f"x{n}": np.full(2 + n % 3, n, np.float32) for n in range(count)}
+        inputs = ", ".join(f"float[{name}_of_{count}] {name}" for name in feeds)
+        model = parse(f"g ({inputs}) => (y) {{ y = Concat<axis = 0>({', '.join(feeds)}) }}")
+
+        def use():
+            assert_same(wgonnx.Session(model).run(feeds)["y"], np.concatenate([*feeds.values()]))
+            wgonnx.prepare(model)
+
+        return calls_of(use)
+
+    cost(20)
+    assert cost(400) < 5.5 * cost(100)
+
+
+def test_a_size_may_have_thousands_of_terms():
+    guards = Guards()
+    total = dim.total(guards.symbol("n", 2) for _ in range(5000))
+    assert guards.evaluator([total])(*range(5000)) == [sum(range(5000))]
+
+
+def test_a_sequence_built_node_by_node_costs_in_proportion():
+    def cost(length):
+        steps = " ".join(f"s{n + 1} = SequenceInsert(s{n}, x)" for n in range(length))
+        model = model_of(
+            f"s0 = SequenceEmpty() {steps} k = {scalar(-1)} y = SequenceAt(s{length}, k)"
+        )
+        tracemalloc.start()
+        try:
+            assert_same(wgonnx.Session(model).run(X)["y"], X["x"])
+            memory = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        (output,) = wgonnx.prepare(model).graph.output
+        assert [axis.dim_param for axis in output.type.tensor_type.shape.dim] == ["n", "m"]
+        return np.array([memory, calls_of(lambda: wgonnx.prepare(model))])
+
+    cost(10)
+    assert all(cost(2000) < 4.4 * cost(500))
 
 
 @pytest.mark.parametrize("step", ["Neg({0})", "Add({0}, x)"])

@@ -118,6 +118,8 @@ class Builder:
         self.nodes = []
         self.pool = list(outer.pool) if outer else []
         """The values that later steps may build on."""
+        self.focus = 0.65
+        """The share of steps that build on the latest value."""
         if outer:
             self.values, self.inputs, self.weights = outer.values, outer.inputs, outer.weights
             self.symbols, self.data = outer.symbols, outer.data
@@ -195,7 +197,7 @@ class Builder:
             dtype = {"f": "float32", "i": "int64", "b": "bool"}[kinds[0]]
             self.pool.append(self.start(self.random.choice(ranks), dtype))
             return self.pool[-1]
-        return fit[-1] if self.chance(0.65) else self.random.choice(fit)
+        return fit[-1] if self.chance(self.focus) else self.random.choice(fit)
 
     def partner(self, x, dtype=None, *, exact=False):
         """A value that broadcasts with `x`."""

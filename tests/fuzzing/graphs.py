@@ -9,15 +9,13 @@ from fuzzing import maths, views
 from fuzzing.builder import RUNS, SINGLE_NOISE, Builder, Rejected, need
 
 MAX_STEPS = 16
+CHAIN_STEPS = (30, 200)
 ATTEMPTS_PER_STEP = 4
 
 
 def random_graph(random):
     """A builder, and the values that are to be the outputs."""
-    b = Builder(random)
-    while not b.pool:
-        with suppress(Rejected):
-            b.pool.append(b.start())
+    b = _started(random)
     # Graphs of a few kinds of step find faults that the full mixture would seldom reach.
     favoured = random.choice([{}, views.RECIPES, maths.RECIPES])
     recipes = {
@@ -28,6 +26,23 @@ def random_graph(random):
     read = {name for node in b.nodes for name in node.input}
     outputs = [x for x in b.pool[:-1] if b.chance(0.1 if x.name in read else 0.7)]
     return b, list(dict.fromkeys([*outputs, b.pool[-1]]))
+
+
+def random_chain(random):
+    """The same for a long line of a few kinds of step, which puts fusion's bounds to the test."""
+    b = _started(random)
+    b.focus = 1
+    kinds = random.choices([*RECIPES], [*RECIPES.values()], k=random.randint(1, 3))
+    _grow(b, random.randint(*CHAIN_STEPS), dict.fromkeys(kinds, 1))
+    return b, b.pool[-1:]
+
+
+def _started(random):
+    b = Builder(random)
+    while not b.pool:
+        with suppress(Rejected):
+            b.pool.append(b.start())
+    return b
 
 
 def _grow(b, steps, recipes):

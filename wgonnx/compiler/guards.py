@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from wgonnx.tensor import dim
 from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
+
+MAX_CHAINED = 32
+"""Terms that are joined by `+`. Python's compiler recurses along such a chain."""
 
 
 class Guards:
@@ -16,15 +20,19 @@ class Guards:
 
     def __init__(self) -> None:
         self.symbols: dict[Atom, int] = {}
-        self._names: set[str] = set()
+        self._numbers: dict[str, int] = {}
+        """The place of each symbol, by its name."""
+        self._repeats: Counter[str] = Counter()
         self._values: dict[Expr, int] = {}
         self._answers: dict[tuple[Expr, Relation], bool] = {}
 
     def symbol(self, name: str, value: int) -> Expr:
         """A new symbol. Callers make literals of 0 and 1, which decide so much."""
-        while name in self._names:
-            name += "'"
-        self._names.add(name)
+        label = name
+        while name in self._numbers:
+            self._repeats[label] += 1
+            name = f"{label}#{self._repeats[label] + 1}"
+        self._numbers[name] = len(self._numbers)
         expr = dim.symbol(name, low=2)
         assert expr.atom is not None
         self.symbols[expr.atom] = value
@@ -80,9 +88,11 @@ class Guards:
             "*".join([str(int(scale)), *map(self._atom_code, atoms)])
             for atoms, scale in dim.terms_of(value)
         ]
+        if len(terms) > MAX_CHAINED:
+            return f"sum([{', '.join(terms)}])"
         return f"({' + '.join(terms)})"
 
     def _atom_code(self, atom: Atom) -> str:
         if atom.kind == "symbol":
-            return f"s{list(self.symbols).index(atom)}"
+            return f"s{self._numbers[atom.text]}"
         return f"({atom.kind.join(map(self._code, atom.args))})"

@@ -23,6 +23,10 @@ MAX_STEPS = 160
 """The most that one load may inline, which bounds both shader size and our own recursion."""
 MAX_RESHAPES = 8
 """In a row within one load. Each can double the length of the index arithmetic."""
+MAX_NESTING = 16
+"""Branches within branches in one load. FXC takes 64 levels, with the kernel's own loops."""
+STEPS_PER_PIECE = 3
+"""A piece of a Concat is a branch, which takes a driver far longer to compile than arithmetic."""
 
 
 class Placement:
@@ -38,6 +42,7 @@ class Placement:
         """The buffers that computing a tensor touches. None is the one that records faults."""
         self._steps: dict[Tensor, int] = {}
         self._reshapes: dict[Tensor, int] = {}
+        self._nesting: dict[Tensor, int] = {}
         self._owner: dict[Tensor, Tensor | None] = {root: root for root in roots}
         """The one dispatch that needs a tensor, or None if several do."""
 
@@ -118,6 +123,7 @@ class Placement:
 
     def _fit(self, x: Tensor) -> None:
         """Store sources until one shader can compute `x`."""
+        self._count_branches(x)
         if self._is_weight(x) or isinstance(x, Result):
             self._reads[x], self._steps[x] = frozenset(), 0
             return
@@ -136,9 +142,18 @@ class Placement:
                 return
             self._store_heaviest(x)
 
+    def _deepest(self, depths: dict[Tensor, int], x: Tensor) -> int:
+        return max((depths.get(s, 0) for s in x.sources if s not in self.storages), default=0)
+
+    def _count_branches(self, x: Tensor) -> None:
+        self._nesting[x] = self._deepest(self._nesting, x)
+        if isinstance(x, Concat | Pad):
+            self._nesting[x] += len(x.sources) - 1  # Back ends nest each `else if`.
+            if self._nesting[x] >= MAX_NESTING and x not in self._tied:
+                self._store(x)
+
     def _count_reshapes(self, x: Tensor) -> None:
-        inlined = (source for source in x.sources if source not in self.storages)
-        count = max((self._reshapes.get(source, 0) for source in inlined), default=0)
+        count = self._deepest(self._reshapes, x)
         if _regroups(x):
             if count >= MAX_RESHAPES and x not in self._tied:
                 self._store(x.sources[0])
@@ -148,7 +163,8 @@ class Placement:
 
     def _measure(self, x: Tensor) -> None:
         self._reads[x] = self.reads(x.sources).union([None] * isinstance(x, Checked))
-        self._steps[x] = 1 + sum(self._steps[s] for s in x.sources if s not in self.storages)
+        own = STEPS_PER_PIECE * len(x.sources) if isinstance(x, Concat) else 1
+        self._steps[x] = own + sum(self._steps[s] for s in x.sources if s not in self.storages)
 
     def _store_heaviest(self, x: Tensor) -> None:
         """Store the source that takes most to load, or what that source is a view of."""

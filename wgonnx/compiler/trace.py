@@ -89,11 +89,10 @@ class Tracer:
     def live_names(self) -> list[str]:
         """The values in scope that the present node, or any after it, may still need."""
         reads = set(self.node.reads)
-        return [
-            name
-            for name in self.scope
-            if name in reads or any(graph.last_uses.get(name, 0) > at for graph, at in self.frames)
-        ]
+        return [name for name in self.scope if name in reads or self.is_read_later(name)]
+
+    def is_read_later(self, name: str) -> bool:
+        return any(graph.last_uses.get(name, 0) > at for graph, at in self.frames)
 
     def _define(self, node: Node, results: list[Value]) -> None:
         with self.blaming(node):

@@ -42,6 +42,8 @@ MAX_TEXT = 160
 """Characters of a size's expression. A longer one helps nobody, and gets a name instead."""
 MAX_FOLLOWED = 4
 """Unknown integers get symbols up to this many, so that a shape built from them keeps the rest."""
+MAX_LISTED = 256
+"""A longer sequence is followed by its outline, since each node that takes it visits every item."""
 MAX_SAMPLES = 200
 ENOUGH_SAMPLES, ENOUGH_WITH_GUESSED_RANKS = 6, 40
 CALLS_PER_NODE, SPARE_CALLS = 100, 1000
@@ -208,7 +210,8 @@ class Inference(Tracer):
     def _cut(self, value: Known) -> Known:
         """Only what is known of a result, with its sizes in their plainest form."""
         if isinstance(value, list):
-            return [self._cut(item) for item in value] or value
+            items = [self._cut(item) for item in value] or value
+            return items if len(items) <= MAX_LISTED else outline(items)
         if isinstance(value, Tensor) and not isinstance(value, Constant | Sizes | Opaque):
             host = value.host
             value = (

@@ -64,7 +64,7 @@ def substituted(value: Dim, replace: Callable[[Atom], Dim]) -> Dim:
     """The polynomial with something else for each of its factors."""
     if not isinstance(value, Expr):
         return value
-    return sum(scale * dim.product(map(replace, monomial)) for monomial, scale in value.terms)
+    return dim.total(scale * dim.product(map(replace, monomial)) for monomial, scale in value.terms)
 
 
 def rebuilt(atom: Atom, arguments: Iterable[Dim]) -> Dim:

@@ -79,7 +79,8 @@ def outline(value: Known) -> Outline:
         return Outline(containers=(OPTIONAL,), is_empty=True)
     if not value:
         return Outline(getattr(value, "dtype", None), None, (SEQUENCE,), is_empty=True)
-    return common([outline(item) for item in value]).inside(SEQUENCE)
+    kinds = {(x.dtype, *map(id, x.shape)) if isinstance(x, Tensor) else id(x): x for x in value}
+    return common([outline(item) for item in kinds.values()]).inside(SEQUENCE)
 
 
 def joined(values: Sequence[Known], size: Merge, element: Merge | None = None) -> Known:

@@ -87,7 +87,14 @@ class Capture(Tracer):
         results = super().call(node)
         for number in range(self._asked):
             self.scope.pop(f"{ANSWER}{number}", None)
-        return results if isinstance(results, Graph) else list(map(_tamed, results))
+        if isinstance(results, Graph):
+            return results
+        # Each edit copies a sequence, and all those copies would take quadratic memory.
+        if node.op in ("SequenceInsert", "SequenceErase") and not self.is_read_later(
+            node.inputs[0]
+        ):
+            self.scope[node.inputs[0]] = None
+        return list(map(_tamed, results))
 
     def explained(self, node: Node, error: WgonnxError) -> WgonnxError:
         explained = super().explained(node, error)

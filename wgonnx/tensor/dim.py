@@ -247,9 +247,18 @@ def merged(decide: Callable[[Dim, Dim], Dim], a: Dim, b: Dim) -> Dim:
     return decide(a, b) if is_fixed((a, b)) else _oracle.get().merged(lambda: decide(a, b))
 
 
+def total(values: Iterable[Dim]) -> Dim:
+    """Their sum, in one pass. `sum` would build every partial sum."""
+    terms: dict[Monomial, int] = {}
+    for value in values:
+        for monomial, coefficient in terms_of(value):
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
+
+
 def product(values: Iterable[Dim]) -> Dim:
-    total: Dim = reduce(operator.mul, values, 1)
-    return total
+    result: Dim = reduce(operator.mul, values, 1)
+    return result
 
 
 def ceil_div(value: Dim, divisor: Dim) -> Dim:
@@ -286,22 +295,23 @@ def always_natural(value: Dim) -> bool:
     if (relaxed := division.without_a_quotient(value)) is not None and always_natural(relaxed):
         return True
     # Intervals cannot see that a*b - b >= 0. Counting each atom from its lower bound can.
-    shifted: Dim = 0
-    for monomial, coefficient in terms_of(value):
-        if any(atom.low == -math.inf for atom in monomial):
-            return False
-        shifted += coefficient * product(as_dim(atom) + int(atom.low) for atom in monomial)
+    if any(atom.low == -math.inf for monomial, _ in terms_of(value) for atom in monomial):
+        return False
+    shifted = total(
+        coefficient * product(as_dim(atom) + int(atom.low) for atom in monomial)
+        for monomial, coefficient in terms_of(value)
+    )
     return all(coefficient >= 0 for _, coefficient in terms_of(shifted))
 
 
 @remember
 def intricacy(value: Dim) -> int:
     """About how many numbers and symbols it takes to write out."""
-    total = 0
+    count = 0
     for monomial, coefficient in terms_of(value):
-        total += 1 + coefficient.bit_length() // 16
-        total += sum(1 + sum(map(intricacy, atom.args)) for atom in monomial)
-    return total
+        count += 1 + coefficient.bit_length() // 16
+        count += sum(1 + sum(map(intricacy, atom.args)) for atom in monomial)
+    return count
 
 
 def as_dim(atom: Atom) -> Dim:

@@ -121,6 +121,10 @@ def _divisions(value: Dim) -> int:
 
 def _split(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """Long division: `value` is `quotient * divisor + rest`."""
+    if not isinstance(divisor, Expr):
+        wholes = {m: c // divisor for m, c in dim.terms_of(value) if c % divisor == 0 or not m}
+        part = dim.from_terms(wholes)
+        return part, value - part * divisor
     lead, lead_coefficient = dim.terms_of(divisor)[0]
     quotient: Dim = 0
     while True:

@@ -52,7 +52,7 @@ class Pad(View):
 class Concat(View):
     def __init__(self, parts: Sequence[Tensor], axis: int) -> None:
         shape = list(parts[0].shape)
-        shape[axis] = sum(part.shape[axis] for part in parts)
+        shape[axis] = dim.total(part.shape[axis] for part in parts)
         super().__init__(shape, parts[0].dtype, parts)
         self.along = axis
 
