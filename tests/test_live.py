@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -146,6 +147,13 @@ def test_without_the_extra(monkeypatch):
     assert 'pip install "wgonnx[live]"' in refusal("demo", "--live")
 
 
+def test_an_adapter_that_cannot_reach_the_display():
+    canvas = mock.Mock()
+    canvas.get_wgpu_context().get_preferred_format.side_effect = RuntimeError("no capabilities")
+    with pytest.raises(wgonnx.DeviceError, match="cannot draw on this display"):
+        window.Live(canvas, wgonnx.Session(demo.MODEL))
+
+
 def with_display(name, folder):
     """Wayland finds its default display in XDG_RUNTIME_DIR, so that is replaced too."""
     kept = {key: os.environ[key] for key in os.environ.keys() - {"DISPLAY", "WAYLAND_DISPLAY"}}
@@ -179,7 +187,10 @@ def test_a_real_window(display, tmp_path):
     def wait_for(sight):
         deadline = time.monotonic() + PATIENCE
         while not sight(np.array(ImageGrab.grab(xdisplay=display))):
-            assert program.poll() is None
+            if program.poll() is not None:
+                complaint = program.stderr.read()
+                assert "cannot draw on this display" in complaint, complaint
+                pytest.skip("this adapter cannot draw on Xvfb")
             assert time.monotonic() < deadline
             time.sleep(0.1)
 
@@ -187,7 +198,7 @@ def test_a_real_window(display, tmp_path):
         return lambda picture: picture[y, x].min() == 255
 
     # With no window manager, the window opens in the corner and takes the keys under the pointer.
-    program = subprocess.Popen(COMMAND, env=variables)
+    program = subprocess.Popen(COMMAND, env=variables, stderr=subprocess.PIPE, text=True)
     try:
         wait_for(lambda picture: (bars_of(picture)[:, -10] == TRACK).all())
         for number, place in enumerate(STROKES[7][0]):
@@ -200,4 +211,4 @@ def test_a_real_window(display, tmp_path):
         assert program.wait(PATIENCE) == 0
     finally:
         program.kill()
-        program.wait()
+        program.communicate()

@@ -29,8 +29,14 @@ class Live:
         """What the panels show; None when the ink has changed."""
 
         self._context = canvas.get_wgpu_context()
+        try:
+            texture_format = self._context.get_preferred_format(session.device.adapter)
+        except RuntimeError as error:
+            raise wgonnx.DeviceError(
+                f"{session.adapter} cannot draw on this display.\n"
+                "  `wgonnx devices` lists the other adapters, and WGPU_ADAPTER_NAME picks one."
+            ) from error
         # The shader's colours are in sRGB already, and must not be converted again.
-        texture_format = self._context.get_preferred_format(session.device.adapter)
         texture_format = texture_format.removesuffix("-srgb")
         self._context.configure(device=session.device, format=texture_format)
         self._painter = Painter(session.device, texture_format, session.adapter)
