@@ -285,8 +285,10 @@ def test_a_model_quantised_by_onnx_runtime(form, per_channel, tmp_path):
     )
     source, target = tmp_path / "float.onnx", tmp_path / "quantised.onnx"
     onnx.save(model, source)
-    # Without VNNI, ONNX Runtime's own sums of uint8 times int8 saturate.
+    # Without VNNI, ONNX Runtime's own sums of uint8 times int8 saturate. Its quantiser gives
+    # per-channel convolutions int8 weights whatever it is told, so those are kept to seven bits.
     options = {"per_channel": per_channel, "weight_type": quantization.QuantType.QUInt8}
+    options["reduce_range"] = per_channel and form == "QOperator"
     if form == "dynamic":
         quantization.quantize_dynamic(source, target, **options)
     else:
