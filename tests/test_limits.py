@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import wgonnx
-from support import Counting, assert_same, check, in_new_process, parse
+from support import Counting, assert_same, check, in_new_process, parse, random
 from wgonnx.compiler.guards import Guards
-from wgonnx.runtime import program
+from wgonnx.runtime import program, weights
 from wgonnx.tensor import dim
 
 HUGE = 10**12
@@ -153,6 +153,25 @@ def test_joining_many_sizes_costs_little_more_than_in_proportion():
 
     cost(20)
     assert cost(400) < 5.5 * cost(100)
+
+
+def test_a_large_weight_under_a_long_chain_of_views(monkeypatch):
+    monkeypatch.setattr(weights, "PIECE_BYTES", 1 << 12)
+    steps = (f"t{n} = Transpose(v{n}) v{n + 1} = Reshape(t{n}, s)" for n in range(600))
+    graph = f"g (float[2, 70] x) => (y) {{ {' '.join(steps)} y = MatMul(x, v600) }}"
+    check(parse(graph, v0=random(70, 90), s=[70, 90]), {"x": random(2, 70)})
+
+
+def test_an_einsum_of_many_operands():
+    def cost(count):
+        equation = ",".join(["ij", "jk"] * count) + "->ik"
+        nodes = f'y = Einsum<equation = "{equation}">({", ".join(["x", "w"] * count)})'
+        x, w = np.float32([[1, -1, 1], [1, 1, -1]]), np.float32([[1, 0], [-1, 1], [1, 1]])
+        session = wgonnx.Session(parse(f"g (float[2, 3] x) => (y) {{ {nodes} }}", w=w))
+        return calls_of(lambda: assert_same(session.run({"x": x})["y"], x @ w))
+
+    cost(3)
+    assert cost(161) < 5 * cost(41)
 
 
 def test_a_size_may_have_thousands_of_terms():

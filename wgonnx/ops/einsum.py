@@ -16,6 +16,8 @@ from wgonnx.tensor import Dim, Tensor, coordinates, dim
 from wgonnx.tensor.joins import require_same_type
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
+MAX_CANDIDATES = 16
+"""The cheapest pair is sought among so many factors. The others wait their turn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +48,20 @@ def Einsum(*operands: Tensor, equation: str) -> Tensor:
     terms, wanted = _parsed(equation.replace(" ", ""), [x.rank for x in operands])
     sizes = _label_sizes(operands, terms)
     factors = [_diagonal(x, labels, sizes) for x, labels in zip(operands, terms, strict=True)]
-    while len(factors) > 1:
-        a, b = min(itertools.combinations(factors, 2), key=lambda p: _cost(p, factors, wanted))
-        factors = [_contracted(a, b, _needed(a, b, factors, wanted)), *_without(a, b, factors)]
-    return factors[0].summed_to(wanted).grouped(*([label] for label in wanted))
+    return _product(factors, wanted).summed_to(wanted).grouped(*([label] for label in wanted))
+
+
+def _product(factors: Sequence[_Factor], wanted: Sequence[str]) -> _Factor:
+    uses = Counter(itertools.chain(wanted, *(factor.labels for factor in factors)))
+    waiting = iter(factors)
+    ready = list(itertools.islice(waiting, MAX_CANDIDATES))
+    while len(ready) > 1:
+        a, b = min(itertools.combinations(ready, 2), key=lambda pair: _cost(pair, uses))
+        joint = _contracted(a, b, _needed(a, b, uses))
+        uses.subtract([*a.labels, *b.labels])
+        uses.update(joint.labels)
+        ready = [joint, *(x for x in ready if x not in (a, b)), *itertools.islice(waiting, 1)]
+    return ready[0]
 
 
 def _parsed(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
@@ -102,19 +114,16 @@ def _diagonal(x: Tensor, labels: Sequence[str], sizes: dict[str, Dim]) -> _Facto
     return _Factor(x, distinct)
 
 
-def _without(a: _Factor, b: _Factor, factors: Sequence[_Factor]) -> list[_Factor]:
-    return [factor for factor in factors if factor not in (a, b)]
+def _needed(a: _Factor, b: _Factor, uses: Counter[str]) -> set[str]:
+    """The labels that outlast the product of `a` and `b`: another factor or the result has them."""
+    labels = a.labels + b.labels
+    return {label for label in labels if uses[label] > labels.count(label)}
 
 
-def _needed(a: _Factor, b: _Factor, factors: Sequence[_Factor], wanted: list[str]) -> set[str]:
-    """The labels that must outlast the product of `a` and `b`."""
-    return set(wanted).union(*(factor.labels for factor in _without(a, b, factors)))
-
-
-def _cost(pair: Sequence[_Factor], factors: Sequence[_Factor], wanted: list[str]) -> int:
+def _cost(pair: Sequence[_Factor], uses: Counter[str]) -> int:
     """The size of the product of a pair. The least is made first."""
     a, b = pair
-    needed = _needed(a, b, factors, wanted)
+    needed = _needed(a, b, uses)
     return dim.hint(dim.product(n for label, n in (a.sizes | b.sizes).items() if label in needed))
 
 

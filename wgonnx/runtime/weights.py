@@ -29,6 +29,8 @@ READS_PER_WRITE = 5
 """A small write to the device costs about as much as so many small reads of a file."""
 WHOLE_WORDS = 16
 """So many elements fill whole words, even at two bits each."""
+MAX_DEPTH = 64
+"""Boxes are fetched by recursion, so a weight under more views than this is read whole."""
 
 
 def arranged(tensor: Tensor) -> NDArray[Any]:
@@ -36,7 +38,9 @@ def arranged(tensor: Tensor) -> NDArray[Any]:
     if tensor.host is not None:
         return tensor.host
     arrays: dict[Tensor, NDArray[Any]] = {}
-    for x in postorder([tensor]):
+    order = postorder([tensor])
+    last_reader = {source: x for x in order for source in x.sources}
+    for x in order:
         if x.host is not None:
             arrays[x] = x.host
         elif isinstance(x, Constant):
@@ -44,6 +48,9 @@ def arranged(tensor: Tensor) -> NDArray[Any]:
         else:
             assert isinstance(x, views.View)
             arrays[x] = x.arrange(*(arrays[source] for source in x.sources))
+        for source in x.sources:
+            if last_reader[source] is x:
+                arrays.pop(source, None)
     return arrays[tensor]
 
 
@@ -51,7 +58,7 @@ def pieces(tensor: Tensor) -> Iterator[tuple[int, NDArray[Any]]]:
     """The same elements as vectors, each with its place. Packed, each begins on a whole word."""
     tensor = views.under(tensor, views.Stored, views.Reshape)
     shape, limit = _shape(tensor), PIECE_BYTES // tensor.dtype.itemsize
-    if tensor.size <= limit:
+    if tensor.size <= limit or _depth(tensor) > MAX_DEPTH:
         yield 0, arranged(tensor).reshape(-1)
         return
     axis = _along_file(tensor)
@@ -61,6 +68,13 @@ def pieces(tensor: Tensor) -> Iterator[tuple[int, NDArray[Any]]]:
         yield from _in_file_order(tensor, axis, limit // (outer * inner))
     else:
         yield from _in_own_order(tensor, limit)
+
+
+def _depth(tensor: Tensor) -> int:
+    depths: dict[Tensor, int] = {}
+    for x in postorder([tensor]):
+        depths[x] = 1 + max((depths[source] for source in x.sources), default=0)
+    return depths[tensor]
 
 
 def _in_file_order(x: Tensor, axis: int, step: int) -> Iterator[tuple[int, NDArray[Any]]]:
