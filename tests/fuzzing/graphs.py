@@ -9,7 +9,7 @@ from fuzzing import maths, views
 from fuzzing.builder import RUNS, SINGLE_NOISE, Builder, Rejected, need
 
 MAX_STEPS = 16
-CHAIN_STEPS = (30, 200)
+CHAIN_NODES = (30, 200)
 ATTEMPTS_PER_STEP = 4
 
 
@@ -33,7 +33,10 @@ def random_chain(random):
     b = _started(random)
     b.focus = 1
     kinds = random.choices([*RECIPES], [*RECIPES.values()], k=random.randint(1, 3))
-    _grow(b, random.randint(*CHAIN_STEPS), dict.fromkeys(kinds, 1))
+    length = random.randint(*CHAIN_NODES)
+    for _ in range(length):
+        if len(b.nodes) < length:
+            _grow(b, 1, dict.fromkeys(kinds, 1))
     return b, b.pool[-1:]
 
 
