@@ -49,6 +49,9 @@ PAST_A_LIMIT = {
     "HannWindow": f"s = {scalar(HUGE)} y = HannWindow(s)",
     "MelWeightMatrix": f"""s = {scalar(10**7)} f = Constant<value_float = 1.0>()
         y = MelWeightMatrix(s, s, s, f, f)""",
+    "RoiAlign": f"""a = {ints(0, 1)} u = Unsqueeze(x, a) i = {ints(0)}
+        r = Constant<value = float[1, 4] {{0, 0, 1, 1}}>()
+        y = RoiAlign<sampling_ratio = {10**9}>(u, r, i)""",
     "DFT": f"s = {scalar(HUGE)} a = {ints(2)} u = Unsqueeze(x, a) y = DFT(u, s)",
     "doubled tensors": f"c = {ints(1, 2)} {repeated('Concat<axis = 0>({0}, {0})', 50, 'c')}",
     "doubled strings": f"""c = Constant<value_strings = ["ab"]>()

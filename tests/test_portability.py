@@ -9,7 +9,7 @@ import pytest
 
 import wgonnx
 from shader_lint import complaints
-from support import assert_same, check, check_node, ort_oracle, parse, random
+from support import Counting, assert_same, check, check_node, ort_oracle, parse, random
 from wgonnx.compiler import guards
 from wgonnx.gpu.device import Layout, default_device, open_device
 from wgonnx.tensor.launches import Kernel
@@ -28,6 +28,9 @@ from wgonnx.wgsl.workgroup import workgroup_bytes
         ("return x != x;", False),
         ("return tanh(x);", False),
         ("return tanh_f32(x);", True),
+        ("if (a) {} else {} " * 40, True),
+        ("if (a) {}" + " else if (a) {}" * 40, False),
+        ("if (a) {" * 40 + "}" * 40, False),
     ],
 )
 def test_the_lint(source, is_sound):
@@ -59,6 +62,27 @@ def test_remainders_of_negative_numbers(dtype, fmod):
     """OpenGL takes the operands of % as unsigned."""
     a, b = np.array([-7, -7, 7, -100], dtype), np.array([2, -2, -2, 7], dtype)
     check_node("Mod", [a, b], fmod=fmod)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "k"),
+    [
+        ("Div", random(16, 2048, dtype=np.int64, low=2**40, high=2**41), np.int64(2**33 + 1)),
+        ("Mod", random(16, 2048, dtype=np.int64, low=2**40, high=2**41), np.int64(2**33 + 1)),
+        ("Mod<fmod = 1>", random(16, 2048, low=1e37, high=1e38), np.float32(1e-30)),
+        ("Pow", np.ones((16, 2048), np.int64), np.int64(2**40)),
+    ],
+)
+def test_looping_arithmetic_stays_out_of_a_long_sum(op, x, k, retarget):
+    """Together they would pass old lavapipe's budget of loops. Other devices fuse them."""
+    kind = "float" if x.dtype == np.float32 else "int64"
+    graph = f"g ({kind}[n, m] x) => (y) {{ d = {op}(x, k) y = ReduceSum(d, axes) }}"
+    for caps_loops, small in ((True, x), (False, x[:, :8])):
+        retarget(caps_loops=caps_loops)
+        session = check(parse(graph, k=k, axes=[1]), {"x": small}, atol=0)
+        with Counting() as made:
+            session.run({"x": small})
+        assert made["dispatches"] == 1 + caps_loops
 
 
 def test_only_the_queue_submits_and_nothing_is_destroyed():

@@ -71,6 +71,16 @@ def test_roi_align_with_any_number_of_boxes():
     check(model, *feeds)
 
 
+@pytest.mark.parametrize("op", ["RoiAlign", "MaxRoiPool"])
+def test_one_bin_of_a_vast_box_covers_a_large_image(op):
+    x = np.linspace(0, 1000, 300 * 300, dtype=np.float32).reshape(1, 1, 300, 300)
+    box = np.float32([[0, 0, 2450, 2450]])
+    if op == "RoiAlign":
+        check_node(op, [x, box, np.int64([0])], output_height=7, output_width=7, rtol=1e-3)
+    else:
+        check_node(op, [x, np.insert(box, 0, 0, axis=1)], pooled_shape=[7, 7])
+
+
 def test_a_box_must_name_an_image():
     model, feeds = one_node("RoiAlign", [random(1, 1, 8, 10), BOXES, IMAGES])
     with pytest.raises(wgonnx.InputError, match="not in the batch"):

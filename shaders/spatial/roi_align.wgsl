@@ -46,7 +46,9 @@ fn kernel(item: u32) {
     let grid = max(quotient + vec2f(quotient * bins < extent), vec2f());
     // A box may be vast. Samples lie over half a pixel apart, and those off the image are zeros.
     let skipped = clamp(floor((-1.0 - origin) * grid * bins / extent) - 2.0, vec2f(), grid);
-    let trips = min(vec2u(grid - skipped), 2u * vec2u({{ width }}, {{ height }}) + 8u);
+    let apart = max(extent / bins / max(grid, vec2f(1.0)), vec2f(0.5));
+    let across = vec2f(vec2u({{ width }}, {{ height }})) / apart;
+    let trips = min(vec2u(grid - skipped), vec2u(across) + 8u);
 {% endif %}
     let spacing = extent / bins / grid;
 

@@ -71,11 +71,12 @@ class _Fusion:
 
     def _epilogue_host(self, job: Tensor) -> Result | None:
         """The kernel result whose store can compute `job`: the last one, if several could."""
-        if not isinstance(job, Map):
+        steps = [*self._inlined[job], job]
+        if not isinstance(job, Map) or any(map(self.placement.spends_loops, steps)):
             return None
         shifted: set[Tensor] = set()
         candidates = []
-        for x in reversed([*self._inlined[job], job]):
+        for x in reversed(steps):
             if x in shifted or not isinstance(x, Map):
                 shifted.update(x.sources)
             else:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from wgonnx.errors import UnsupportedError
-from wgonnx.tensor import Target, Tensor, dim, views
+from wgonnx.tensor import Target, Tensor, dim, dtypes, views
 from wgonnx.tensor.core import postorder
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
@@ -66,6 +66,12 @@ class Placement:
             *([self.storages[x]] if x in self.storages else self._reads[x] for x in sources)
         )
 
+    def spends_loops(self, x: Tensor) -> bool:
+        """Whether, within the loops of a kernel, it might use up the device's budget for them."""
+        if not (self.target.caps_loops and isinstance(x, Map) and x.function.loops):
+            return False
+        return dtypes.kind(x.sources[-1].dtype) in x.function.loops
+
     def _store(self, x: Tensor) -> None:
         if x not in self.storages:
             weight = x.constant and x not in self._roots
@@ -76,21 +82,24 @@ class Placement:
         return x in self.storages and self.storages[x].weight
 
     def _avoid_repeated_work(self) -> None:
-        inline_anyway = self._tied | _cheap(self.order).keys() | _masks(self.order, self._tied)
-        inline_anyway |= _scalars(self.order)
+        on_scores = self._tied | _masks(self.order, self._tied)
+        inline_anyway = on_scores | _cheap(self.order).keys() | _scalars(self.order)
         reread: set[Tensor] = set()
         for x in reversed(self.order):
             if x not in self._owner:
                 continue
             owner = self._owner[x]
             repeated = (owner is None or x in reread) and x not in inline_anyway
+            costly = repeated and isinstance(x, Map | Concat | Pick)
+            in_kernel = owner is None or isinstance(owner, Launch)
+            costly |= in_kernel and self.spends_loops(x) and x not in on_scores
             if isinstance(x, Result | Input) or (isinstance(x, Constant) and not x.is_uniform):
                 self._store(x)
             elif isinstance(x, views.Stored):
                 base = views.under(x, views.Stored, views.Reshape)
                 if base.sources and not dim.same(base.size, 0):
                     self.demanded.add(base)
-            elif x in self.demanded or (repeated and isinstance(x, Map | Concat | Pick)):
+            elif x in self.demanded or costly:
                 self._store(x)
             if self._is_weight(x):
                 continue

@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from wgonnx.kernels.taps import fold_taps
-from wgonnx.tensor import Dim, Out, Tensor, dim, dtypes, functions, launch
+from wgonnx.tensor import Dim, Out, Primitive, Target, Tensor, dim, dtypes, functions, launch
 
 BIN_PIXELS = 8192
-"""An invocation takes about so many pixels of a bin, to stay within old lavapipe's loop budget."""
+"""An invocation takes about so many pixels of a bin, where the box lies within the image."""
+MAX_BIN_PIXELS = 50_000
+"""The most, where one bin of a vast box covers the image: within old lavapipe's loop budget."""
 
 
 def sample(x: Tensor, points: Tensor, *, taps: int = 2, padding: str = "zeros") -> Tensor:
@@ -64,15 +66,32 @@ def _fold_bins(
     images: Tensor,
     boxes: Tensor,
     bins: Sequence[Dim],
-    *,
-    largest: bool,
     **options: Hashable,
 ) -> Tensor:
     """Box n is (x1, y1, x2, y2) in `x[images[n]]`. Returns [box, *bins, channel]."""
+    shape = [boxes.shape[0], *bins, x.shape[-1]]
+    return binned(shape, x.dtype, x, images, boxes, template=template, bins=(*bins,), **options)
+
+
+@Primitive
+def binned(
+    target: Target,
+    x: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    *,
+    template: str,
+    bins: Sequence[Dim],
+    largest: bool,
+    **options: Hashable,
+) -> Tensor:
     _, height, width, channels = x.shape
     (rows, columns), regions = bins, boxes.shape[0]
     pixels = dim.ceil_div(height, rows) * dim.ceil_div(width, columns)
     shares = 1 if pixels <= BIN_PIXELS else dim.ceil_div(pixels, BIN_PIXELS)
+    reach = (height + 8) * (width + 8)
+    if target.caps_loops and not options.get("samples") and reach > MAX_BIN_PIXELS:
+        shares = dim.maximum(shares, dim.ceil_div(reach, MAX_BIN_PIXELS))
     quads = dim.ceil_div(channels, 4)
     partial = launch(
         template,

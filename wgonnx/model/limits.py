@@ -34,6 +34,9 @@ MAX_CHARACTERS = 2**28
 MAX_PIECES = 100_000
 """Tensors into which one node may split another."""
 
+MAX_SAMPLING_RATIO = 128
+"""Samples along each side of a RoiAlign's bin. One invocation takes them all, and cannot be cut."""
+
 
 def check_strings(count: int) -> None:
     """Refuse a tensor of so many strings, if that is too many."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.conv import conv
 from wgonnx.kernels.sampling import align_regions, pool_regions, sample
+from wgonnx.model.limits import MAX_SAMPLING_RATIO
 from wgonnx.ops.checks import per_channel, require_floats, require_shape
 from wgonnx.ops.registry import Dims, Ints, op
 from wgonnx.ops.windows import Window, kernel_of
@@ -130,6 +131,8 @@ def RoiAlign(
         coordinate_transformation_mode in ("half_pixel", "output_half_pixel"),
         f"unknown coordinate_transformation_mode {coordinate_transformation_mode!r}",
     )
+    too_many = f"sampling_ratio is {sampling_ratio:,}; the limit is {MAX_SAMPLING_RATIO}"
+    require(sampling_ratio <= MAX_SAMPLING_RATIO, too_many)
     bins = (output_height, output_width)
     _require_regions(x, rois, 4, bins)
     require_shape(batch_indices, "batch_indices", rois.shape[:1])

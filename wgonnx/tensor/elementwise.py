@@ -37,6 +37,8 @@ class Function:
     """The type of the result, if it is not that of the operands."""
     free: int = 0
     """How many leading operands have a type of their own, as the condition of `where` does."""
+    loops: tuple[str, ...] = ()
+    """The kinds of operand for which it may loop dozens of times."""
 
     @classmethod
     def of_all(cls, name: str, code: str, **fields: Any) -> Function:

@@ -49,6 +49,7 @@ divide = _numeric(
     "divide_u64({0}, {1})",
     host=_host_divide,
     sizes=_sizes_divide,
+    loops=("i64", "u64"),
 )
 minimum = _numeric(
     "min",

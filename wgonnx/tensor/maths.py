@@ -76,7 +76,7 @@ def _division_rest(name: str, **twins: Any) -> Function:
     signed = {kind: f"{name}_{kind}({{0}}, {{1}})" for kind in ("f32", "i32", "i64")}
     unsigned = {kind: f"remainder_{kind}({{0}}, {{1}})" for kind in ("u32", "u64")}
     fields: dict[str, Any] = signed | unsigned | twins
-    return Function(name, **fields)
+    return Function(name, loops=("f32", "i64", "u64"), **fields)
 
 
 modulo = _division_rest("modulo", host=np.mod, sizes=_sizes_modulo)
@@ -110,7 +110,9 @@ def _host_power(x: Any, y: Any) -> Any:
     return np.where((y < 0) & (abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
-_power = Function("power", "power_f32({0}, {1})", i64="power_i64({0}, {1})", host=_host_power)
+_power = Function(
+    "power", "power_f32({0}, {1})", i64="power_i64({0}, {1})", host=_host_power, loops=("i64",)
+)
 
 _WHOLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     1: lambda x: x,
