@@ -86,7 +86,26 @@ def test_ngrams_of_strings_are_counted_on_the_device():
     assert made["dispatches"] > 0
 
 
-@pytest.mark.parametrize("pattern", [r"\p{L}+", "[[:alpha:]]+", "("])
+@pytest.mark.parametrize("pattern", [r"\p{L}+", "[[:alpha:]]+", r"\w+", "(a*)*b", "(?i)É.*"])
+def test_patterns_are_re2s_and_never_backtrack(pattern):
+    texts = np.array(["été", "abc", "a b", "", "a" * 200], object)
+    check_node("RegexFullMatch", [texts], pattern=pattern)
+
+
+@pytest.mark.parametrize("rule", [{"tokenexp": r"a|ab|\p{Greek}+"}, {"separators": ["-|->", "a"]}])
+def test_a_tokenizer_takes_the_longest_match(rule):
+    texts = np.array(["ab->αβγ-a", "x->y"], object)
+    options = {"domain": "com.microsoft", "opset": 1, "mark": 0, "mincharnum": 1, "pad_value": "#"}
+    check_node("Tokenizer", [texts], **options, **rule)
+
+
+def test_half_a_surrogate_pair_is_refused():
+    model, feeds = one_node("RegexFullMatch", [np.array(["\ud800"], object)], pattern=".")
+    with pytest.raises(wgonnx.InputError, match="not valid Unicode"):
+        wgonnx.Session(model).run(feeds)
+
+
+@pytest.mark.parametrize("pattern", ["(?=a)a", r"(a)\1", "("])
 def test_a_pattern_that_cannot_be_read_is_refused(pattern):
     with pytest.raises(wgonnx.UnsupportedError, match="cannot read the pattern"):
         check_node("RegexFullMatch", [WORDS], pattern=pattern, oracle=lambda model: None)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.errors import UnsupportedError, require, require_fit
+from wgonnx.errors import InputError, UnsupportedError, require, require_fit
 from wgonnx.model.limits import MAX_CHARACTERS, check_strings
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, broadcast_shapes, dim, host
@@ -78,15 +76,13 @@ def StringSplit(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 
 @op(lazy_strings=True)
 def RegexFullMatch(x: Tensor, *, pattern: str) -> Tensor:
-    """Host: works on strings.
-
-    Limits: the syntax that RE2 shares with Python's `re`, so no `\\p{L}` or `[[:alpha:]]`.
-    """
+    """Host: works on strings."""
     require_strings(x)
     expression = compiled_pattern(pattern)
 
     def matches(texts: Array) -> list[Array]:
-        return [np.reshape([bool(expression.fullmatch(t)) for t in texts.flat], texts.shape)]
+        found = [bool(expression.fullmatch(matchable(text))) for text in texts.flat]
+        return [np.reshape(found, texts.shape)]
 
     return host().apply(matches, [x], [(BOOL, x.shape)])[0].reshape(x.shape)
 
@@ -104,12 +100,23 @@ def padded_rows(rows: Sequence[Sequence[str]], like: Array, padding: str) -> Arr
     return table.reshape(*like.shape, width)
 
 
-def compiled_pattern(pattern: str) -> re.Pattern[str]:
-    """As in RE2, classes such as \\w hold ASCII only."""
+def compiled_pattern(pattern: str, *, longest: bool = False) -> Any:
+    """ONNX's patterns are RE2's. Python's own `re` can take exponential time over a model's."""
+    import re2  # Few models wait for this import.
+
+    options = re2.Options()
+    options.log_errors, options.longest_match = False, longest
     try:
-        with warnings.catch_warnings():
-            # Python merely warns of [[:alpha:]], and would then read it as something else.
-            warnings.simplefilter("error", FutureWarning)
-            return re.compile(pattern, re.ASCII)
-    except (re.error, FutureWarning) as error:
-        raise UnsupportedError(f"cannot read the pattern {pattern!r}: {error}") from None
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise UnsupportedError(f"cannot read the pattern {pattern!r}: {reason}") from None
+
+
+def matchable(text: str) -> str:
+    """Python's strings may hold half a surrogate pair, which is no character to RE2."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"a string is not valid Unicode: {error}") from None
+    return text

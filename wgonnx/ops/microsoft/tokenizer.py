@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from wgonnx.errors import require
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
-from wgonnx.ops.strings import Array, compiled_pattern, padded_rows, require_strings
+from wgonnx.ops.strings import Array, compiled_pattern, matchable, padded_rows, require_strings
 from wgonnx.tensor import Tensor, host
 from wgonnx.tensor.dtypes import STRING
 
@@ -27,13 +27,12 @@ def Tokenizer(
     """Exports of scikit-learn's text models begin with this.
 
     Host: works on strings.
-    Limits: the syntax that RE2 shares with Python's `re`; the first of several alternatives wins.
     """
     require_strings(x)
     require(bool(separators) != bool(tokenexp), "it needs either separators or tokenexp")
     by_character = tokenexp == "." or tuple(separators) == ("",)
-    token = compiled_pattern("(?s)." if by_character else tokenexp)
-    gaps = [] if by_character else list(map(compiled_pattern, separators))
+    token = compiled_pattern("(?s)." if by_character else tokenexp, longest=True)
+    gaps = [] if by_character else [compiled_pattern(gap, longest=True) for gap in separators]
 
     def tokens(text: str) -> list[str]:
         pieces = [text] if gaps else [match[0] for match in token.finditer(text)]
@@ -43,6 +42,6 @@ def Tokenizer(
         return [_START_OF_TEXT, *kept, _END_OF_TEXT] if mark else kept
 
     def tokenised(texts: Array) -> list[Array]:
-        return [padded_rows(list(map(tokens, texts.flat)), texts, pad_value)]
+        return [padded_rows([tokens(matchable(text)) for text in texts.flat], texts, pad_value)]
 
     return host().apply(tokenised, [x], [(STRING, (*x.shape, None))])[0]
