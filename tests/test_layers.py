@@ -50,7 +50,7 @@ STRANGERS = [
 ]
 """A part, and something below it of which it must know nothing."""
 
-KNOWN_TO_ALL = {"wgonnx.model.MAX_ELEMENTS"}
+KNOWN_TO_ALL = {"wgonnx.model.MAX_ELEMENTS", "wgonnx.model.limits.check_table"}
 
 
 def within(name, package):

@@ -52,6 +52,16 @@ PAST_A_LIMIT = {
     "RoiAlign": f"""a = {ints(0, 1)} u = Unsqueeze(x, a) i = {ints(0)}
         r = Constant<value = float[1, 4] {{0, 0, 1, 1}}>()
         y = RoiAlign<sampling_ratio = {10**9}>(u, r, i)""",
+    "mel bins": f"""s = {scalar(10**9)} k = {scalar(1)} f = Constant<value_float = 1.0>()
+        y = MelWeightMatrix(s, k, s, f, f)""",
+    "roots": f"s = {ints(1, 10**9, 1)} c = ConstantOfShape(s) y = DFT(c)",
+    "targets": f"""y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = {10**9}, nodes_modes = ["LEAF"],
+        nodes_treeids = [0], nodes_nodeids = [0], nodes_featureids = [0], nodes_values = [0.0],
+        nodes_truenodeids = [0], nodes_falsenodeids = [0], target_treeids = [0],
+        target_nodeids = [0], target_ids = [0], target_weights = [1.0]>(x)""",
+    "n-grams": f"""c = {ints(1)} y = TfIdfVectorizer<min_gram_length = 1, max_gram_length = 1,
+        max_skip_count = 0, mode = "TFIDF", ngram_counts = [0], ngram_indexes = [{10**9}],
+        pool_int64s = [1], weights = [2.0]>(c)""",
     "DFT": f"s = {scalar(HUGE)} a = {ints(2)} u = Unsqueeze(x, a) y = DFT(u, s)",
     "doubled tensors": f"c = {ints(1, 2)} {repeated('Concat<axis = 0>({0}, {0})', 50, 'c')}",
     "doubled strings": f"""c = Constant<value_strings = ["ab"]>()

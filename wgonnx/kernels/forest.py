@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.reduce import reduce
+from wgonnx.model.limits import check_table
 from wgonnx.tensor import Out, Tensor, arange, constant, functions, launch, maths, where
 from wgonnx.tensor.dtypes import FLOAT32, INT32
 
@@ -81,6 +82,7 @@ class Forest:
 
         # A boosted tree votes for one target, and a tree of a forest for all. Listing the trees
         # of each target spares the former a table of every leaf by every target.
+        check_table(targets * self._trees)
         speaks = np.zeros([targets, self._trees], bool)
         trees, reached = _reachable(branches)
         lowest, highest = np.full(leaves, targets), np.full(leaves, -1)
@@ -92,6 +94,7 @@ class Forest:
         is_narrow = speaks.sum(axis=0).max() <= 1
         speaks |= not is_narrow
         width = 1 if is_narrow else targets
+        check_table(leaves * width)
         slots = np.argsort(~speaks, axis=1, kind="stable")[:, : max(speaks.sum(axis=1).max(), 1)]
         own = np.arange(targets)[:, None] % width
         self._slots = constant(slots, INT32)

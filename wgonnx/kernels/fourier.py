@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.kernels.matmul import matmul
+from wgonnx.model.limits import check_table
 from wgonnx.tensor import Out, Primitive, Target, Tensor, constant, dim, launch
 from wgonnx.tensor.dtypes import FLOAT32
 
@@ -21,6 +22,7 @@ MAX_RADIX = 13
 
 def fft(x: Tensor) -> Tensor:
     """Transform a float32 tensor of shape [..., length, 2] along its length."""
+    check_table(dim.hint(x.shape[-2]))
     rows = x.reshape([dim.product(x.shape[:-2]), *x.shape[-2:]])
     return _transform(rows.shape, x.dtype, rows).reshape(x.shape)
 

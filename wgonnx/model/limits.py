@@ -34,6 +34,9 @@ MAX_CHARACTERS = 2**28
 MAX_PIECES = 100_000
 """Tensors into which one node may split another."""
 
+MAX_TABLE = 2**27
+"""Entries of a table that an op works out on the host, such as the roots of a DFT."""
+
 MAX_SAMPLING_RATIO = 128
 """Samples along each side of a RoiAlign's bin. One invocation takes them all, and cannot be cut."""
 
@@ -42,6 +45,12 @@ def check_strings(count: int) -> None:
     """Refuse a tensor of so many strings, if that is too many."""
     if count > MAX_STRINGS:
         raise ModelError(f"a tensor of {count:,} strings is past the limit of {MAX_STRINGS:,}")
+
+
+def check_table(entries: int) -> None:
+    """Refuse to work out a table of so many entries, if that is too many."""
+    if entries > MAX_TABLE:
+        raise ModelError(f"it needs a table of {entries:,} entries; the limit is {MAX_TABLE:,}")
 
 
 def check_shape(shape: Sequence[int]) -> None:

@@ -13,6 +13,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.lookup import Index
 from wgonnx.kernels.scatter import accumulate
 from wgonnx.model import Node
+from wgonnx.model.limits import check_table
 from wgonnx.ops.memo import once
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, arange, concat, constant, coordinates, dim, full, functions, where
@@ -63,6 +64,7 @@ def TfIdfVectorizer(
     if mode == "TF" or not weights:
         return counts
     require(len(weights) == len(ngram_indexes), f"it needs {len(ngram_indexes)} weights")
+    check_table(width)
     by_column = np.zeros(width, FLOAT32)
     by_column[list(ngram_indexes)] = weights
     return counts * constant(by_column)

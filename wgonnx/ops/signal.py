@@ -6,6 +6,7 @@ import numpy as np
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.fourier import direct_transform, fft, inverse_fft
+from wgonnx.model.limits import check_table
 from wgonnx.ops.registry import Float, Int, Size, op
 from wgonnx.tensor import Dim, Tensor, arange, concat, constant, dim, dtypes, full, functions, where
 from wgonnx.tensor.dtypes import FLOAT32
@@ -98,6 +99,7 @@ def MelWeightMatrix(
         0 <= lower_edge_hertz <= upper_edge_hertz <= sample_rate,
         f"{lower_edge_hertz} to {upper_edge_hertz} Hz is no band at a rate of {sample_rate}",
     )
+    check_table(num_mel_bins)
     bottom, top = np.log1p(np.array([lower_edge_hertz, upper_edge_hertz]) / _MEL_CORNER_HERTZ)
     hertz = _MEL_CORNER_HERTZ * np.expm1(np.linspace(bottom, top, num_mel_bins + 2, endpoint=False))
     edges = constant((dft_length + 1) * hertz // sample_rate, FLOAT32)

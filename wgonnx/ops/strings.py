@@ -94,6 +94,7 @@ def require_strings(*tensors: Tensor) -> None:
 def padded_rows(rows: Sequence[Sequence[str]], like: Array, padding: str) -> Array:
     """The rows along a new last axis of `like`, each as long as the longest."""
     width = max(map(len, rows), default=0)
+    check_strings(len(rows) * width)
     table = np.full([len(rows), width], padding, STRING)
     for padded, row in zip(table, rows, strict=True):
         padded[: len(row)] = row

@@ -13,6 +13,7 @@ from wgonnx.kernels.coupling import couple
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.reduce import total
 from wgonnx.model import Node
+from wgonnx.model.limits import check_table
 from wgonnx.ops.memo import once
 from wgonnx.ops.ml import DOMAIN
 from wgonnx.ops.ml.scores import (
@@ -156,6 +157,7 @@ class _Duels:
         # A vector has a coefficient for each class but its own.
         against = np.reshape(coefficients, [classes - 1, count])
         own = [slice(end - size, end) for size, end in zip(counts, accumulate(counts), strict=True)]
+        check_table(classes**2 // 2 * max(count, 2))
         pairs = list(combinations(range(classes), 2))
         weights, numbers = np.zeros([len(pairs), count], FLOAT32), np.zeros([classes] * 2, INT32)
         for number, (first, second) in enumerate(pairs):
