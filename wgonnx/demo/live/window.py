@@ -32,10 +32,7 @@ class Live:
         try:
             texture_format = self._context.get_preferred_format(session.device.adapter)
         except RuntimeError as error:
-            raise wgonnx.DeviceError(
-                f"{session.adapter} cannot draw on this display.\n"
-                "  `wgonnx devices` lists the other adapters, and WGPU_ADAPTER_NAME picks one."
-            ) from error
+            raise _cannot_draw(session) from error
         # The shader's colours are in sRGB already, and must not be converted again.
         texture_format = texture_format.removesuffix("-srgb")
         self._context.configure(device=session.device, format=texture_format)
@@ -86,10 +83,19 @@ def show() -> None:
     from rendercanvas.glfw import RenderCanvas, loop
 
     session = wgonnx.Session(demo.MODEL)
+    if session.device.adapter.info["backend_type"].startswith("OpenGL"):
+        raise _cannot_draw(session)  # wgpu would find out only by ending the process.
     size = (layout.WIDTH, layout.HEIGHT)
     canvas = RenderCanvas(size=size, title=TITLE, max_fps=60, present_method="screen")
     _live = Live(canvas, session)  # The canvas may hold its handlers weakly.
     loop.run()
+
+
+def _cannot_draw(session: wgonnx.Session) -> wgonnx.DeviceError:
+    return wgonnx.DeviceError(
+        f"{session.adapter} cannot draw on this display.\n"
+        "  `wgonnx devices` lists the other adapters, and WGPU_ADAPTER_NAME picks one."
+    )
 
 
 def _require_display() -> None:
