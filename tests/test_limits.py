@@ -187,6 +187,20 @@ def test_an_einsum_of_many_operands():
     assert cost(161) < 5 * cost(41)
 
 
+def test_nested_loops_that_make_no_trip_and_could_not():
+    def loop(level):
+        inner = f"r{level + 1} = Neg(x)" if level == 27 else loop(level + 1)
+        return f"""r{level} = Loop(trips, "") <body = body (int64 i{level}, bool c{level})
+            => (bool k{level}, float[2, 2] s{level}) {{
+                k{level} = Identity(c{level}) {inner}
+                t{level} = ReduceSum<keepdims = 0>(r{level + 1}) u{level} = Add(t{level}, x)
+                s{level} = MatMul(u{level}, x)
+            }}>"""
+
+    session = wgonnx.Session(parse(f"g (float[n, m] x, int64 trips) => (r0) {{ {loop(0)} }}"))
+    assert session.run({**X, "trips": np.int64(0)})["r0"].shape == (0, 2, 2)
+
+
 def test_a_size_may_have_thousands_of_terms():
     guards = Guards()
     total = dim.total(guards.symbol("n", 2) for _ in range(5000))

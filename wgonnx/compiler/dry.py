@@ -16,16 +16,24 @@ from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes, full
 from wgonnx.tensor.queries import Blank, hosted_by
 from wgonnx.tensor.sequences import HeldSequence
 
+RETRIED_LEVELS = 3
+"""Of nested loops, only so many get a second attempt: each doubles the traces of those within."""
+
 
 def empty_scans(
-    body: Graph, carried: Sequence[Value], scope: Mapping[str, Value], weights: Weights
+    body: Graph,
+    carried: Sequence[Value],
+    scope: Mapping[str, Value],
+    weights: Weights,
+    level: int = 0,
 ) -> list[Value]:
     """The scan outputs with no rows. If the body cannot be traced, they are as it declares them."""
     carried = list(map(_listed, carried))
     scope = {name: _listed(scope[name]) for name in body.captures if name in scope}
     # A loop over the rows of an empty tensor needs one of them to look at.
-    for values in (dict(scope), {name: _not_empty(value) for name, value in scope.items()}):
-        guesser = _Guesser(values, weights)
+    attempts = [dict(scope), {name: _not_empty(value) for name, value in scope.items()}]
+    for values in attempts if level < RETRIED_LEVELS else attempts[:1]:
+        guesser = _Guesser(values, weights, level)
         with suppress(WgonnxError), hosted_by(guesser):
             rows = guesser.first_trip(body, carried)[len(carried) :]
             if all(isinstance(row, Tensor) for row in rows):
@@ -36,8 +44,8 @@ def empty_scans(
 class _Guesser:
     """A `Host` with no data. It takes every value that the body asks for to be zero."""
 
-    def __init__(self, scope: dict[str, Value], weights: Weights) -> None:
-        self._scope, self._weights = scope, weights
+    def __init__(self, scope: dict[str, Value], weights: Weights, level: int) -> None:
+        self._scope, self._weights, self._level = scope, weights, level
 
     def first_trip(self, body: Graph, carried: Sequence[Value]) -> list[Value]:
         names = [info.name for info in body.inputs]
@@ -67,7 +75,8 @@ class _Guesser:
         carried: Sequence[Value],
         scope: Mapping[str, Value] | None = None,
     ) -> list[Value]:
-        scans = empty_scans(body, carried, {**self._scope, **(scope or {})}, self._weights)
+        around = {**self._scope, **(scope or {})}
+        scans = empty_scans(body, carried, around, self._weights, self._level + 1)
         count = 0 if trips is None or trips.host is None else max(trips.host.item(), 0)
         stacks = [x for x in scans if isinstance(x, Tensor)]
         return [*carried, *(_unknown([count, *x.shape[1:]], x.dtype) for x in stacks)]

@@ -17,6 +17,7 @@ from wgonnx.compiler.dry import empty_scans
 from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.trace import Cursor, Tracer, Weights
 from wgonnx.errors import InputError, MisfitError, WgonnxError
+from wgonnx.gpu import stops
 from wgonnx.model import Graph, Node
 from wgonnx.runtime.loop import Loop
 from wgonnx.runtime.machine import Machine
@@ -83,6 +84,7 @@ class Capture(Tracer):
         return self._symbolic(x) if isinstance(leaf, OnHost) and leaf.is_sizes else x
 
     def call(self, node: Node) -> list[Value] | Graph:
+        stops.check()
         self._asked = 0
         results = super().call(node)
         for number in range(self._asked):
