@@ -10,6 +10,7 @@ import pytest
 
 import wgonnx
 from support import Counting, assert_same, check, in_new_process, parse, random
+from wgonnx.compiler import memory
 from wgonnx.compiler.guards import Guards
 from wgonnx.runtime import program, weights
 from wgonnx.tensor import dim
@@ -201,6 +202,16 @@ def test_nested_loops_that_make_no_trip_and_could_not():
     assert session.run({**X, "trips": np.int64(0)})["r0"].shape == (0, 2, 2)
 
 
+def test_buffers_are_shared_when_more_are_alive_than_are_searched(monkeypatch):
+    down = (f"v{n + 1} = Softmax(v{n})" for n in range(20))
+    up = (f"t{n} = Add(u{n}, v{20 - n}) u{n + 1} = Softmax(t{n})" for n in range(20))
+    model = model_of(f"v0 = Neg(x) {' '.join(down)} u0 = Neg(x) {' '.join(up)} y = Neg(u20)")
+    monkeypatch.setattr(memory, "SEARCHED", 3)
+    with Counting() as made:
+        check(model, {"x": random(2, 3)})
+    assert 20 < made["buffers"] < 36
+
+
 def test_a_size_may_have_thousands_of_terms():
     guards = Guards()
     total = dim.total(guards.symbol("n", 2) for _ in range(5000))
@@ -216,12 +227,12 @@ def test_a_sequence_built_node_by_node_costs_in_proportion():
         tracemalloc.start()
         try:
             assert_same(wgonnx.Session(model).run(X)["y"], X["x"])
-            memory = tracemalloc.get_traced_memory()[1]
+            peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
         (output,) = wgonnx.prepare(model).graph.output
         assert [axis.dim_param for axis in output.type.tensor_type.shape.dim] == ["n", "m"]
-        return np.array([memory, calls_of(lambda: wgonnx.prepare(model))])
+        return np.array([peak, calls_of(lambda: wgonnx.prepare(model))])
 
     cost(10)
     assert all(cost(2000) < 4.4 * cost(500))

@@ -16,6 +16,9 @@ from wgonnx.wgsl.storage import Storage
 
 Part: TypeAlias = tuple[Storage, int]
 
+SEARCHED = 256
+"""A free slot is sought among so many of the oldest and of the newest, to keep the cost linear."""
+
 
 @dataclass
 class Slot:
@@ -47,7 +50,8 @@ def share(schedule: Schedule, apart: Collection[Storage]) -> list[Slot]:
     for storage, part in parts:
         first, last = spans[storage]
         needed = (1 << last + 1) - (1 << first)
-        slot = next((slot for slot in slots if not slot.busy & needed), None)
+        searched = slots[:SEARCHED] + slots[max(SEARCHED, len(slots) - SEARCHED) :]
+        slot = next((slot for slot in searched if not slot.busy & needed), None)
         if slot is None:
             slots.append(slot := Slot())
         slot.parts.append((storage, part))
