@@ -5,13 +5,14 @@
     baseline       WebGPU's default limits and no optional feature
     gpu-kernels    the kernels meant for real GPUs
     cpu-kernels    the kernels meant for software adapters
-    poison         pooled buffers filled with NaN before each run
+    poison         pooled buffers filled with NaN before each run, as the tests have it by default
+    no-poison      without that, as users have it
     opengl         the OpenGL back end, which must be there already
     lavapipe-22    the distribution's lavapipe, which is version 22 on Debian 12
     lavapipe-26    conda-forge's lavapipe
     swiftshader    Chromium's driver, about ten times slower
 
-The first five use this computer's own adapter. The others need Linux, and install their driver
+The first six use this computer's own adapter. The others need Linux, and install their driver
 if it is missing. A row that cannot be set up counts as a failure.
 """
 
@@ -41,6 +42,7 @@ ROWS = {
     "gpu-kernels": own_adapter(WGONNX_KERNELS="gpu"),
     "cpu-kernels": own_adapter(WGONNX_KERNELS="cpu"),
     "poison": own_adapter(WGONNX_POISON="1"),
+    "no-poison": own_adapter(WGONNX_POISON="0"),
     "opengl": own_adapter(WGPU_BACKEND="gl", WGPU_ADAPTER_NAME=""),
     "lavapipe-22": software(drivers.system_lavapipe),
     "lavapipe-26": software(drivers.conda_lavapipe),
