@@ -1,10 +1,11 @@
 """Which attributes ops accept."""
 
+import numpy as np
 import onnx
 import pytest
 
 import wgonnx
-from support import one_node, random
+from support import assert_same, one_node, random
 from wgonnx.model import Node
 from wgonnx.ops import registry
 
@@ -31,3 +32,46 @@ def test_it_refuses_an_unknown_attribute_at_load(domain, name, opset):
     model, _ = one_node(name, [random(2)], domain=domain, opset=opset, gain=2)
     with pytest.raises(wgonnx.UnsupportedError, match=f"{name} with the attribute 'gain'"):
         wgonnx.Session(model)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "attribute", "complaint"),
+    [
+        ("StringSplit", np.array(["a b"], object), {"maxsplit": float("nan")}, "an integer"),
+        ("StringSplit", np.array(["a b"], object), {"delimiter": 3}, "a string"),
+        ("Bernoulli", random(3), {"seed": "x"}, "a number"),
+        ("LeakyRelu", random(3), {"alpha": [0.1]}, "a number"),
+        ("StringNormalizer", np.array(["a"], object), {"stopwords": "a"}, "a list"),
+    ],
+)
+def test_an_attribute_of_the_wrong_type_is_named(op, x, attribute, complaint):
+    model, feeds = one_node(op, [x], **attribute)
+    with pytest.raises(wgonnx.ModelError, match=f"{next(iter(attribute))}' must be {complaint}"):
+        wgonnx.Session(model).run(feeds)
+
+
+def test_a_whole_number_serves_as_an_integer_or_a_float():
+    x = random(2, 3)
+    for op, attribute, want in [
+        ("Flatten", {"axis": 0.0}, x.reshape(1, 6)),
+        ("LeakyRelu", {"alpha": 1}, x),
+    ]:
+        model, feeds = one_node(op, [x], **attribute)
+        assert_same(wgonnx.Session(model).run(feeds)["y0"], want)
+
+
+BOXES, SCORES, HEADS = random(1, 3, 4), random(1, 1, 3), random(1, 2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs"),
+    [
+        ("NonMaxSuppression", [BOXES.astype(np.int8), SCORES, np.int64([2])]),
+        ("NonMaxSuppression", [BOXES, SCORES, np.int64([2]), np.int64([0])]),
+        ("Attention", [HEADS, HEADS, HEADS > 0]),
+    ],
+)
+def test_integers_never_reach_a_kernel_for_floats(op, inputs):
+    model, feeds = one_node(op, inputs, opset=23)
+    with pytest.raises(wgonnx.ModelError, match="takes float"):
+        wgonnx.Session(model).run(feeds)

@@ -9,6 +9,7 @@ from onnx import AttributeProto, helper, numpy_helper
 import wgonnx
 from fuzzing.properties import open_session
 
+TIMEOUT_SECONDS = 20
 NUMBERS = [0, 0, 1, 1, -1, -1, 2, 3, -2, 5, -7, 64, 2**31, -(2**31), 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 3.0, 1e-30, 1e30, float("inf"), float("nan")]
 TEXTS = ["", "x", "NOTSET", "SAME_UPPER", "linear", "reflect", "none", "max", "é */ }", b"\xff"]
@@ -173,7 +174,10 @@ def mutated(random, model, feeds):
 
 
 def check_survives(data, feeds, family):
-    for attempt in (wgonnx.prepare, lambda data: open_session(data, family=family).run(feeds)):
+    def run(data):  # A mutant may be a valid model whose Loop never ends.
+        open_session(data, family=family).run(feeds, timeout=TIMEOUT_SECONDS)
+
+    for attempt in (wgonnx.prepare, run):
         try:
             attempt(data)
         except wgonnx.DeviceError:

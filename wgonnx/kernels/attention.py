@@ -63,9 +63,8 @@ def attention(
     must be elementwise. A row whose scores are all minus infinity gives NaN, or else zero.
     """
     require_same_type([q, k])
-    require(
-        dtypes.is_float(q.dtype) and min(q.rank, k.rank, v.rank) >= 2, "it takes float matrices"
-    )
+    are_floats = dtypes.is_float(q.dtype) and dtypes.is_float(v.dtype)
+    require(are_floats and min(q.rank, k.rank, v.rank) >= 2, "it takes float matrices")
     k, v = for_each_head(k, q), for_each_head(v, q)
     shapes = f"{dim.show(q.shape)}, keys {dim.show(k.shape)} and values {dim.show(v.shape)}"
     fits = q.shape[-1] == k.shape[-1] and k.shape[-2] == v.shape[-2]

@@ -3,6 +3,7 @@
 Other domains have a package each: `ml` and `microsoft`. These modules hold no ops:
 
     registry        finds the function for a node, and hands it the node's inputs and attributes
+    attributes      holds attributes to the types that an op declares
     checks          validation that many families share
     windows         the geometry of convolutions and pools
     string_views    lets the ops that only move elements take strings

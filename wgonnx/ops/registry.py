@@ -29,6 +29,7 @@ from weakref import WeakKeyDictionary
 from wgonnx import ops
 from wgonnx.errors import ModelError, UnsupportedError, require
 from wgonnx.model import Graph, Node, ValueInfo, expand_function, has_function
+from wgonnx.ops.attributes import as_declared
 from wgonnx.ops.refusals import REFUSED, refuse_complex
 from wgonnx.ops.string_views import Moves, has_varying_strings, on_every_run
 from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes
@@ -142,7 +143,9 @@ class Op:
             if parameter.annotation == "Graph":
                 require(isinstance(value, Graph), f"{parameter.name!r} must be a graph")
             convert = self._converters.get(parameter.name)
-            return convert(value) if convert else value
+            if convert:
+                return convert(value)
+            return as_declared(parameter.name, parameter.annotation, value)
         if parameter.default is parameter.empty:
             if str(parameter.annotation).endswith("| None"):
                 return None  # An optional input ahead of a required one cannot have a default.

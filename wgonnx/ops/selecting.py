@@ -8,7 +8,7 @@ from wgonnx.kernels.scan import find_true, tally, true_places
 from wgonnx.kernels.sort import LAST_KEY, along_rows, argsort, sort_keys
 from wgonnx.kernels.suppress import suppress
 from wgonnx.model import MAX_ELEMENTS
-from wgonnx.ops.checks import require_shape
+from wgonnx.ops.checks import require_floats, require_shape
 from wgonnx.ops.registry import op
 from wgonnx.ops.string_views import moved
 from wgonnx.tensor import (
@@ -73,6 +73,7 @@ def NonMaxSuppression(
     *,
     center_point_box: int = 0,
 ) -> Tensor:
+    require_floats(boxes, iou_threshold)
     require(scores.rank == 3, "the scores must have the shape [batch, classes, boxes]")
     batch, classes, count = scores.shape
     require_shape(boxes, "the boxes of these scores", [batch, count, 4])
