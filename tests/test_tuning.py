@@ -90,7 +90,8 @@ def times(monkeypatch):
     ],
     ids=["each problem its own", "a narrow win is none", "wrong results never win"],
 )
-def test_winners_serve_every_later_session(times, seconds, winners):
+def test_winners_serve_every_later_session(times, seconds, winners, monkeypatch):
+    monkeypatch.setenv("WGONNX_POISON", "0")  # As users have it.
     times(seconds)
     assert tiles_used() == [DEFAULT, DEFAULT]
     assert tiles_used(tune=True) == winners

@@ -161,18 +161,21 @@ class Search:
             wanted = picks.get(problem) if untried(variants, earlier) else earlier.best
             return next((v for v in variants if repr(v) == wanted), variants[0])
 
-        target = machine.target
+        target, poison = machine.target, machine.poison
         machine.target = replace(target, chooser=choose)
         self._program.forget_plans()
         try:
+            # Or a candidate that writes too little would pass on what the last trial left behind.
+            machine.poison = True
             results = list(self._run().values())
+            machine.poison = poison
             self._measure(trial, tags)
             trial.results = results
         except (DeviceError, UnsupportedError, InputError):
             if not picks:
                 raise  # No candidate is to blame.
         finally:
-            machine.target = target
+            machine.target, machine.poison = target, poison
         return trial
 
     def _measure(self, trial: Trial, tags: Mapping[str, Problem]) -> None:
