@@ -31,11 +31,17 @@ fn bilinear(image: u32, at: vec2f, quad: u32) -> vec4f {
     return combine(upper, lower);
 }
 
+// A sample on the image's very edge counts, and one a last bit beyond it does not.
+fn exact_ratio(a: vec2f, b: vec2f) -> vec2f {
+    return vec2f(divide_exactly(a.x, b.x), divide_exactly(a.y, b.y));
+}
+
 fn kernel(item: u32) {
     {{ locate_bin(rows, columns, shares, quads) }}
     let bins = vec2f(vec2u({{ columns }}, {{ rows }}));
     let extent = select(max(high - low, vec2f(1.0)), high - low, {{ aligned }});
-    let origin = low + vec2f(bin) * extent / bins;
+    let bin_size = exact_ratio(extent, bins);
+    let origin = low + vec2f(bin) * bin_size;
 {% if samples %}
     let grid = vec2f({{ samples * 1.0 }});
     let skipped = vec2f();
@@ -46,11 +52,11 @@ fn kernel(item: u32) {
     let grid = max(quotient + vec2f(quotient * bins < extent), vec2f());
     // A box may be vast. Samples lie over half a pixel apart, and those off the image are zeros.
     let skipped = clamp(floor((-1.0 - origin) * grid * bins / extent) - 2.0, vec2f(), grid);
-    let apart = max(extent / bins / max(grid, vec2f(1.0)), vec2f(0.5));
+    let apart = max(bin_size / max(grid, vec2f(1.0)), vec2f(0.5));
     let across = vec2f(vec2u({{ width }}, {{ height }})) / apart;
     let trips = min(vec2u(grid - skipped), vec2u(across) + 8u);
 {% endif %}
-    let spacing = extent / bins / grid;
+    let spacing = exact_ratio(bin_size, grid);
 
     var total = vec4f(select({{ start }}, 0.0, any(trips == vec2u())));
     for (var row = share; row < trips.y; row += {{ shares }}) {
