@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  # The tests, Tint, the linters, the wheel and the quick notebooks.
+  # The tests, Tint, the linters, the wheel and two notebooks.
   linux:
     runs-on: ubuntu-latest
     timeout-minutes: 45
