@@ -91,3 +91,7 @@ fn sqrt_exactly(x: f32) -> f32 {
     let whole = round(root);
     return select(root, whole, whole * whole == x);
 }
+
+fn exact_ratio(a: vec2f, b: vec2f) -> vec2f {
+    return vec2f(divide_exactly(a.x, b.x), divide_exactly(a.y, b.y));
+}

@@ -31,15 +31,11 @@ fn bilinear(image: u32, at: vec2f, quad: u32) -> vec4f {
     return combine(upper, lower);
 }
 
-// A sample on the image's very edge counts, and one a last bit beyond it does not.
-fn exact_ratio(a: vec2f, b: vec2f) -> vec2f {
-    return vec2f(divide_exactly(a.x, b.x), divide_exactly(a.y, b.y));
-}
-
 fn kernel(item: u32) {
     {{ locate_bin(rows, columns, shares, quads) }}
     let bins = vec2f(vec2u({{ columns }}, {{ rows }}));
     let extent = select(max(high - low, vec2f(1.0)), high - low, {{ aligned }});
+    // A sample on the image's very edge counts, and one a last bit beyond it does not.
     let bin_size = exact_ratio(extent, bins);
     let origin = low + vec2f(bin) * bin_size;
 {% if samples %}

@@ -14,10 +14,7 @@ fn kernel(item: u32) {
     {{ locate_bin(rows, columns, shares, quads) }}
     let corner = round_away(low);
     let extent = max(round_away(high) - corner + 1.0, vec2f(1.0));
-    let bin_size = vec2f(
-        divide_exactly(extent.x, f32({{ columns }})),
-        divide_exactly(extent.y, f32({{ rows }})),
-    );
+    let bin_size = exact_ratio(extent, vec2f(vec2u({{ columns }}, {{ rows }})));
     let first = to_pixels(corner + floor(vec2f(bin) * bin_size));
     let end = to_pixels(corner + ceil(vec2f(bin + 1u) * bin_size));
 
