@@ -92,10 +92,9 @@ class Capture(Tracer):
         if isinstance(results, Graph):
             return results
         # Each edit copies a sequence, and all those copies would take quadratic memory.
-        if node.op in ("SequenceInsert", "SequenceErase") and not self.is_read_later(
-            node.inputs[0]
-        ):
-            self.scope[node.inputs[0]] = None
+        for name in node.inputs:
+            if isinstance(self.scope.get(name), list) and not self.is_read_later(name):
+                self.scope[name] = None
         return list(map(_tamed, results))
 
     def explained(self, node: Node, error: WgonnxError) -> WgonnxError:
