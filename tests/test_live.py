@@ -171,7 +171,9 @@ def test_without_a_display(tmp_path):
 
 @pytest.fixture
 def display():
-    command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1280x640x24"]
+    # Without -noreset, Xvfb restarts after each screenshot and drops whoever connects just then.
+    command = ["Xvfb", "-noreset", "-displayfd", "1", "-nolisten", "tcp"]
+    command += ["-screen", "0", "1280x640x24"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         yield f":{server.stdout.readline().strip()}"
         server.terminate()
