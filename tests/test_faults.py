@@ -6,6 +6,7 @@ import multiprocessing
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -93,8 +94,15 @@ def ctrl_c():
 def test_ctrl_c_stops_an_endless_loop(ctrl_c):
     session = wgonnx.Session(counting_loop())
     count_to(session, 3)
+
+    def press_during_the_run(delay):
+        while signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            time.sleep(0.001)
+        time.sleep(delay)
+        ctrl_c()
+
     for delay in (0.05, 0.11, 0.17):
-        threading.Timer(delay, ctrl_c).start()
+        threading.Thread(target=press_during_the_run, args=[delay], daemon=True).start()
         with pytest.raises(KeyboardInterrupt):
             count_to(session, 2**62)
         assert count_to(session, 5).tolist() == [5] * 4
@@ -147,6 +155,8 @@ def test_ctrl_c_at_any_point_of_a_warm_run(ctrl_c):
     assert moment > 200
 
 
+# Python swallows an interrupt that lands in a generator's clean-up. The run must still stop.
+@pytest.mark.filterwarnings("ignore:Exception ignored in. <generator")
 def test_ctrl_c_at_any_point_of_a_first_run(ctrl_c):
     model, moment = embedding(), 1
     check(model, ids(5))
