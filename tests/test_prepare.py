@@ -7,7 +7,7 @@ from onnx import helper
 
 import wgonnx
 from prepare_support import check_prepared, graphs_of, infos_of, shape_of, shapes_of
-from support import parse, random
+from support import check, parse, random
 from wgonnx.model import load
 from wgonnx.preparation import infer_values
 
@@ -206,6 +206,24 @@ def test_set_sizes_fold_shape_arithmetic(options):
     assert ops_of(prepared) == ["Reshape", "Transpose"]
     assert shapes_of(prepared)["y"] == [2, 2, 3, 4]
     assert [tensor.name for tensor in prepared.graph.initializer] == ["split"]
+
+
+@pytest.mark.parametrize(
+    ("window", "least"),
+    [
+        ("kernel_shape = [2], strides = [2]", 1),
+        ("kernel_shape = [3], strides = [2]", 4),
+        ("kernel_shape = [5], strides = [3], pads = [1, 0]", 6),
+        ("kernel_shape = [2], strides = [4], dilations = [3]", 1),
+        ("kernel_shape = [3], strides = [2], ceil_mode = 1", 4),
+    ],
+)
+def test_a_pool_has_its_true_size_when_the_window_overhangs_the_image(window, least):
+    nodes = f"p = MaxPool<{window}>(x) y = MaxPool<{window}>(p)"
+    model = parse(f"g (float[1, 2, n] x) => (y) {{ {nodes} }}")
+    feed_sets = [feeds(x=(1, 2, n)) for n in range(20, least - 1, -1)]
+    check_prepared(model, *feed_sets)
+    check(model, *feed_sets)
 
 
 def test_a_whole_shape_sets_its_names_in_other_inputs():

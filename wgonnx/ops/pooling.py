@@ -168,13 +168,22 @@ def _window(
         dilations=dilations,
         ceil_mode=ceil_mode,
     )
-    # A window that overhangs a whole image by less than a stride still takes one place, both in
-    # ONNX's shape inference and in ONNX Runtime. The hint keeps this out of symbolic shapes.
-    counts = list(window.counts)
-    for axis, size in enumerate(x.shape[2:]):
-        if dim.hint(counts[axis]) == 0 and counts[axis] == 0:
-            counts[axis] = int(window.covered(axis, 0) < size + sum(window.pads[axis]))
+    if ceil_mode or auto_pad.startswith("SAME"):
+        return window
+    counts = (_places(window, axis, size) for axis, size in enumerate(x.shape[2:]))
     return replace(window, counts=tuple(counts))
+
+
+def _places(window: Window, axis: int, size: Dim) -> Dim:
+    """A window that overhangs the whole image by less than a stride still takes one place.
+
+    Both ONNX's shape inference and ONNX Runtime count it so.
+    """
+    count, padding = window.counts[axis], sum(window.pads[axis])
+    if window.strides[axis] == 1 or window.covered(axis, 1) <= 1 + padding:
+        return count
+    too_small = window.covered(axis, 0) - padding
+    return dim.maximum(count, 1 if too_small < 1 else dim.minimum(size - too_small, 1))
 
 
 def _patches(x: Tensor, window: Window, fill: float) -> Tensor:
