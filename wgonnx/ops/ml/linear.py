@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, combinations
+from itertools import accumulate
 
 import numpy as np
 
@@ -156,14 +156,14 @@ class _Duels:
         require(len(coefficients) == needed, f"it needs {needed} coefficients")
         # A vector has a coefficient for each class but its own.
         against = np.reshape(coefficients, [classes - 1, count])
-        own = [slice(end - size, end) for size, end in zip(counts, accumulate(counts), strict=True)]
         check_table(classes**2 // 2 * max(count, 2))
-        pairs = list(combinations(range(classes), 2))
-        weights, numbers = np.zeros([len(pairs), count], FLOAT32), np.zeros([classes] * 2, INT32)
-        for number, (first, second) in enumerate(pairs):
-            weights[number, own[first]] = against[second - 1, own[first]]
-            weights[number, own[second]] = against[first, own[second]]
-            numbers[first, second] = numbers[second, first] = number
+        pairs = classes * (classes - 1) // 2
+        weights, numbers = np.zeros([pairs, count], FLOAT32), np.zeros([classes] * 2, INT32)
+        numbers[~np.tri(classes, dtype=bool)] = np.arange(pairs, dtype=INT32)
+        numbers = numbers + numbers.T
+        for label, end in enumerate(accumulate(counts)):
+            own = slice(end - counts[label], end)
+            weights[np.delete(numbers[label], label), own] = against[:, own]
         return cls(matrix(vectors, count, "support_vectors"), constant(weights), constant(numbers))
 
     def table(self, shares: Tensor) -> Tensor:
