@@ -12,6 +12,7 @@ import wgonnx
 from support import Counting, assert_same, check, in_new_process, parse, random
 from wgonnx.compiler import memory
 from wgonnx.compiler.guards import Guards
+from wgonnx.model import limits
 from wgonnx.runtime import program, weights
 from wgonnx.tensor import dim
 
@@ -109,6 +110,21 @@ def test_tiny_models_stay_within_two_gibibytes():
         model = model_of(nodes)
         assert wgonnx.Session(model).run(X)["y"].size <= 6
         assert wgonnx.prepare(model).graph.output[0].type.HasField("tensor_type")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+@in_new_process
+def test_a_table_that_is_allowed_but_does_not_fit_is_a_clear_error():
+    cap_memory()
+    model = model_of(PAST_A_LIMIT["mel bins"].replace(str(10**9), str(limits.MAX_TABLE)))
+    with pytest.raises(wgonnx.DeviceError, match="out of memory on the host while preparing"):
+        wgonnx.prepare(model)
+    with pytest.raises(wgonnx.DeviceError, match="out of memory on the host"):
+        wgonnx.Session(model).run(X)
+    # This length is a prime, for which the transform is worked out at twice the length.
+    model = model_of(PAST_A_LIMIT["roots"].replace(str(10**9), str(2**27 - 39)))
+    with pytest.raises(wgonnx.WgonnxError, match="table of 268,435,456 entries"):
+        wgonnx.Session(model).run(X)
 
 
 @pytest.mark.parametrize("name", ["squared sizes", "nested sizes"])

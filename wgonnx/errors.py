@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class WgonnxError(Exception):
     """Base of every error that wgonnx raises."""
@@ -25,6 +28,18 @@ class DeviceError(WgonnxError):
 
 class RunTimeoutError(WgonnxError, TimeoutError):
     """A run took longer than its `timeout`."""
+
+
+class HostMemoryError(DeviceError, MemoryError):
+    """The host's memory ran out in work that needs no device."""
+
+
+@contextmanager
+def host_memory_for(work: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise HostMemoryError(f"out of memory on the host while {work}") from error
 
 
 def require(condition: object, fault: str) -> None:

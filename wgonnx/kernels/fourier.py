@@ -83,6 +83,7 @@ def _radices(length: int) -> list[int] | None:
 def _bluestein(x: Tensor, length: int) -> Tensor:
     """Write the transform as a convolution with a chirp, and do that at a convenient length."""
     padded = 1 << (2 * length - 2).bit_length()
+    check_table(padded)
     steps = np.arange(length, dtype=np.int64)
     chirp = _roots(steps * steps, 2 * length)
     response = np.zeros(padded, complex)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from wgonnx.errors import ModelError, WgonnxError
+from wgonnx.errors import ModelError, WgonnxError, host_memory_for
 from wgonnx.model.functions import Function, FunctionKey, check_expansion
 from wgonnx.model.graph import Model
 from wgonnx.model.link import Linker
@@ -13,6 +13,7 @@ _BEFORE_OPSET_IMPORTS = (1, 2)
 """The versions of the file format in which every model was implicitly at opset 1."""
 
 
+@host_memory_for("loading the model")
 def load(source: Source | Skeleton | Model) -> Model:
     """Read and check a model from a path, bytes or a ModelProto, which is left as it is."""
     if isinstance(source, Model):

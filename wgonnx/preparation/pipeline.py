@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onnx import GraphProto, ModelProto
 
-from wgonnx.errors import UnsupportedError
+from wgonnx.errors import UnsupportedError, host_memory_for
 from wgonnx.model import Skeleton, Source, load, open_skeleton
 from wgonnx.preparation import editing, saving
 from wgonnx.preparation.declaring import declare, set_inputs
@@ -76,6 +76,7 @@ def prepare(
     return prepared
 
 
+@host_memory_for("preparing the model")
 def prepare_and_report(
     source: Source,
     dims: Mapping[str, int],
