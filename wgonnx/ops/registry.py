@@ -29,7 +29,7 @@ from weakref import WeakKeyDictionary
 from wgonnx import ops
 from wgonnx.errors import ModelError, UnsupportedError, require
 from wgonnx.model import Graph, Node, ValueInfo, expand_function, has_function
-from wgonnx.ops.attributes import as_declared
+from wgonnx.ops.attributes import Converter, converter
 from wgonnx.ops.refusals import REFUSED, refuse_complex
 from wgonnx.ops.string_views import Moves, has_varying_strings, on_every_run
 from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes
@@ -101,14 +101,9 @@ class Op:
         return _IGNORED_ATTRIBUTES.union(named, self.further_attributes)
 
     @cached_property
-    def _converters(self) -> dict[str, Callable[[Any], Any]]:
+    def _converters(self) -> dict[str, Converter | None]:
         hints = typing.get_type_hints(self.function, include_extras=True)
-        return {
-            name: option.__metadata__[0]
-            for name, hint in hints.items()
-            for option in (hint, *typing.get_args(hint))
-            if typing.get_origin(option) is Annotated
-        }
+        return {name: converter(name, hint) for name, hint in hints.items()}
 
     def __call__(self, node: Node, inputs: Sequence[Value]) -> Any:
         if self.lazy_strings:
@@ -140,12 +135,8 @@ class Op:
 
     def _bound(self, parameter: inspect.Parameter, value: Any) -> Any:
         if value is not None:
-            if parameter.annotation == "Graph":
-                require(isinstance(value, Graph), f"{parameter.name!r} must be a graph")
             convert = self._converters.get(parameter.name)
-            if convert:
-                return convert(value)
-            return as_declared(parameter.name, parameter.annotation, value)
+            return convert(value) if convert else value
         if parameter.default is parameter.empty:
             if str(parameter.annotation).endswith("| None"):
                 return None  # An optional input ahead of a required one cannot have a default.
