@@ -154,6 +154,21 @@ def test_an_adapter_that_cannot_reach_the_display():
         window.Live(canvas, wgonnx.Session(demo.MODEL))
 
 
+def test_a_surface_for_which_wgpu_makes_up_capabilities_is_never_configured():
+    canvas = mock.Mock()
+    context = canvas.get_wgpu_context()
+    # What wgpu-py 0.33 reports for OpenGL on Xvfb, just before it aborts.
+    context._wgpu_context._get_capabilities.return_value = {
+        "usages": 16,
+        "formats": ["bgra8unorm-srgb", "bgra8unorm"],
+        "alpha_modes": ["opaque"],
+        "present_modes": ["fifo"],
+    }
+    with pytest.raises(wgonnx.DeviceError, match="cannot draw on this display"):
+        window.Live(canvas, wgonnx.Session(demo.MODEL))
+    context.configure.assert_not_called()
+
+
 def with_display(name, folder):
     """Wayland finds its default display in XDG_RUNTIME_DIR, so that is replaced too."""
     kept = {key: os.environ[key] for key in os.environ.keys() - {"DISPLAY", "WAYLAND_DISPLAY"}}

@@ -15,6 +15,11 @@ from wgonnx.demo.live.painter import Painter
 TITLE = "wgonnx: draw a digit"
 LEFT_BUTTON, RIGHT_BUTTON = 1, 2
 OUTPUTS = [*(panel.source for panel in layout.MAPS), layout.BARS.source]
+MADE_UP_CAPABILITIES = {
+    "usages": 16,  # RENDER_ATTACHMENT alone. Real surfaces can be copied to or from as well.
+    "formats": ["bgra8unorm-srgb", "bgra8unorm"],
+    "present_modes": ["fifo"],
+}
 
 
 class Live:
@@ -33,6 +38,8 @@ class Live:
             texture_format = self._context.get_preferred_format(session.device.adapter)
         except RuntimeError as error:
             raise _cannot_draw(session) from error
+        if _is_out_of_reach(self._context, session.device.adapter):
+            raise _cannot_draw(session)
         # The shader's colours are in sRGB already, and must not be converted again.
         texture_format = texture_format.removesuffix("-srgb")
         self._context.configure(device=session.device, format=texture_format)
@@ -83,12 +90,22 @@ def show() -> None:
     from rendercanvas.glfw import RenderCanvas, loop
 
     session = wgonnx.Session(demo.MODEL)
-    if session.device.adapter.info["backend_type"].startswith("OpenGL"):
-        raise _cannot_draw(session)  # wgpu would find out only by ending the process.
     size = (layout.WIDTH, layout.HEIGHT)
     canvas = RenderCanvas(size=size, title=TITLE, max_fps=60, present_method="screen")
     _live = Live(canvas, session)  # The canvas may hold its handlers weakly.
     loop.run()
+
+
+def _is_out_of_reach(context: Any, adapter: Any) -> bool:
+    """Whether the adapter has no way to present to the window, so that trying would abort.
+
+    wgpu-py hides that behind made-up capabilities, which only its private parts show.
+    """
+    try:
+        capabilities = context._wgpu_context._get_capabilities(adapter)
+    except AttributeError:  # An offscreen canvas has no surface.
+        return False
+    return all(capabilities.get(name) == value for name, value in MADE_UP_CAPABILITIES.items())
 
 
 def _cannot_draw(session: wgonnx.Session) -> wgonnx.DeviceError:
