@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import wgonnx
-from support import Counting, check, check_node, parse, random
+from support import Counting, assert_same, check, check_node, ort_oracle, parse, random
+from wgonnx.gpu.device import default_device
 
 EDITS = """g (seq(float[k]) s, float[k] x, int64 at) => (item, longer, shorter, count) {
     item = SequenceAt(s, at)
@@ -85,3 +86,62 @@ def test_an_empty_optional_has_no_element():
     session = wgonnx.Session(parse("g (optional(float[k]) o) => (y) { y = OptionalGetElement(o) }"))
     with pytest.raises(wgonnx.InputError, match="the optional is empty"):
         session.run({})
+
+
+COLLECTED = """g (float[n, 8] x, int64 trips) => (y) {
+    none = SequenceEmpty()
+    last, all = Loop(trips, "", x, none) <
+        body = b (int64 i, bool go, float[n, 8] h, some) => (bool on, next, more) {
+            on = Identity(go)
+            p = MatMul(h, w)
+            next = Tanh(p)
+            item = %s
+            more = SequenceInsert(some, item)
+        }
+    >
+    %s
+}"""
+ITEMS = {"carried": "Identity(next)", "apart": "Neg(p)"}
+USES = {
+    "joined": "y = ConcatFromSequence<axis = 0>(all)",
+    "returned": "y = Identity(all)",
+    "read by a loop": """y = Loop(trips, "", x) <
+        body = c (int64 j, bool went, float[n, 8] sum) => (bool still, total) {
+            still = Identity(went)
+            one = SequenceAt(all, j)
+            total = Add(sum, one)
+        }
+    >""",
+}
+
+
+def collecting(item="apart", use="returned"):
+    return parse(COLLECTED % (ITEMS[item], USES[use]), w=random(8, 8) / 8)
+
+
+def trips(count, rows=3):
+    return {"x": random(rows, 8, seed=count), "trips": np.array(count)}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("item", ITEMS)
+def test_a_loop_that_fills_a_sequence_makes_nothing_when_repeated(item, use):
+    model = collecting(item, use)
+    check(model, trips(21), trips(4, rows=40), trips(30, rows=2))
+    session = wgonnx.Session(model)
+    session.run(trips(21))
+    with Counting() as made:
+        for _ in range(3):
+            session.run(trips(21))
+    assert (made["pipelines"], made["buffers"], made["bind groups"]) == (0, 0, 0)
+
+
+def test_kept_items_are_not_overwritten_and_go_when_dropped():
+    model, device = collecting(), default_device()
+    session = check(model, trips(12))
+    before = device.live_bytes
+    kept = {count: session.run(trips(count), keep=True)["y"] for count in range(12, 2, -1)}
+    for count in kept:
+        assert_same([y.numpy() for y in kept[count]], ort_oracle(model).run(None, trips(count))[0])
+    kept.clear()
+    assert device.live_bytes <= before

@@ -4,6 +4,7 @@ values       what passes between plans: arrays on the host, and buffers on the d
 weights      reads views of weights piece by piece
 choices      the kernel variants that tuning has found, kept on disk
 machine      what a session owns on its device
+ring         lends out the buffers of results
 executable   a schedule with its pipelines, buffers and bind groups
 signature    what a plan may assume about its arguments
 capture      traces one plan, as far as it gets without data

@@ -22,14 +22,15 @@ from wgonnx.gpu.queue import COPY_DST, UNIFORM
 from wgonnx.gpu.recorder import WORK_PER_BYTE, WORK_PER_COMMAND, Command
 from wgonnx.progress import progress
 from wgonnx.runtime.machine import Machine
-from wgonnx.runtime.values import Leaf, Lease, OnDevice, OnHost, Ring
+from wgonnx.runtime.ring import Ring
+from wgonnx.runtime.values import Leaf, Lease, OnDevice, OnHost
 from wgonnx.tensor import Dim, Tensor, dim
 from wgonnx.tensor.leaves import Input
 from wgonnx.wgsl.shader import GRID_WIDTH, Dispatch, Shader
 from wgonnx.wgsl.storage import Storage
 
 CACHED_BIND_GROUPS = 8
-"""For each dispatch whose buffers change between runs."""
+"""For each dispatch whose buffers change between runs. A loop's body has one more per trip."""
 SUBMITS_PER_SLICE = 8
 """A dispatch is sliced only past so many submits' worth of work: small slices idle a big GPU."""
 
@@ -65,7 +66,7 @@ class Executable:
         inputs = {s: s.tensor.number for s in used if isinstance(s.tensor, Input)}
         self._feeds = {s: number for s, number in inputs.items() if number in on_host}
         self._borrowed = {s: number for s, number in inputs.items() if number not in on_host}
-        self._rings = {storage: Ring(machine.device) for storage in schedule.outputs}
+        self._rings = {storage: Ring(machine) for storage in schedule.outputs}
         weights = [storage for storage in used if storage.weight]
         with progress("Loading weights", sum(int(s.bytes) for s in weights)) as advance:
             self._weights = {s: machine.weight(s, self._precompute, advance) for s in weights}
@@ -85,6 +86,7 @@ class Executable:
         self._symbols: tuple[int, ...] | None = None
         self._sizes: list[int] = []
         self._ample: list[int] = []
+        self._run = self._trips = self._most_trips = 0
         self._scratch: list[Buffer] | None = None
         self._buffers: dict[Part, Buffer] = {}
         self._commands: list[tuple[Step, Command]] = []
@@ -94,6 +96,8 @@ class Executable:
     ) -> list[Lease]:
         """Record one run, and return the buffers of the outputs. Some of those may be `given`."""
         machine = self.machine
+        self._trips = self._trips + 1 if self._run == machine.runs else 0
+        self._run, self._most_trips = machine.runs, max(self._most_trips, self._trips)
         if symbols != self._symbols:
             self._resize(symbols)
         placed = {self.schedule.outputs[number]: lease for number, lease in given.items()}
@@ -238,7 +242,7 @@ class Executable:
             if count and self._uniforms:
                 sizes = self._uniforms, 4 * start, -(-count // 4) * 16
             group = self.machine.device.bind_group(step.layout, sizes, buffers)
-            if len(groups) >= CACHED_BIND_GROUPS:
+            if len(groups) >= CACHED_BIND_GROUPS + self._most_trips:
                 groups.clear()
             # A bind group keeps its buffers' memory alive, so it must go when they do.
             forget = _forgetting(weakref.ref(step))

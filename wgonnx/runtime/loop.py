@@ -19,9 +19,10 @@ from wgonnx.gpu import stops
 from wgonnx.model import Graph, Node
 from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.plan import Runner
+from wgonnx.runtime.ring import Ring
 from wgonnx.runtime.sequences import bundled
 from wgonnx.runtime.stack import Stack, alike
-from wgonnx.runtime.values import Datum, OnDevice, OnHost, Ring, varying
+from wgonnx.runtime.values import Datum, OnDevice, OnHost, varying
 from wgonnx.tensor import dtypes
 from wgonnx.tensor.leaves import MAX_SIZES
 
@@ -40,7 +41,7 @@ class Loop:
         self._machine = machine
         self._read = {name for inner in body.nodes for name in inner.reads}
         self._read.update(info.name for info in body.outputs)
-        self._rings: dict[str | int, Ring] = defaultdict(lambda: Ring(machine.device))
+        self._rings: dict[str | int, Ring] = defaultdict(lambda: Ring(machine))
         """By the name of a value from outside, or by the number of a scan output."""
 
     def __call__(

@@ -72,6 +72,8 @@ class Machine:
         self.recorder = Recorder(device)
         self.poison = os.environ.get("WGONNX_POISON") == "1"
         """Whether to fill buffers with NaN bits before use, to expose reads of stale memory."""
+        self.runs = 0
+        """How many of the session's runs have begun."""
         self.fault_flag = device.buffer(FAULT.itemsize)
         self.may_fault = False
         """Whether a shader that can raise the flag has run since it was last seen to be down."""
@@ -86,6 +88,7 @@ class Machine:
 
     def reset(self, verdicts: Iterable[Verdict] = ()) -> None:
         """Forget what an earlier run may have left undone. `verdicts` are those of the feeds."""
+        self.runs += 1
         self._verdicts = [verdict for verdict in verdicts if verdict.flag]
         self.recorder.discard()
         if self.may_fault:

@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from wgonnx.runtime.plan import Action, Runner
+from wgonnx.runtime.ring import Ring
 from wgonnx.runtime.stack import Stack, alike
-from wgonnx.runtime.values import Bundle, Datum, Fixed, OnDevice, OnHost, Ring, varying
+from wgonnx.runtime.values import Bundle, Datum, Fixed, OnDevice, OnHost, varying
 from wgonnx.tensor import Dim, Tensor, Value, dtypes, sizes
 from wgonnx.tensor.sequences import HeldSequence
 
@@ -64,7 +65,7 @@ def _gathered(rings: list[Ring], runner: Runner, arguments: list[Any], _: object
     if not items or not all(alike(items[0], item) for item in items):
         return [list(items)]
     if not rings:
-        rings.append(Ring(runner.machine.device))
+        rings.append(Ring(runner.machine))
     stack = Stack(runner.machine, rings[0], "items")
     for item in items:
         stack.append(item)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.runtime.machine import Machine
-from wgonnx.runtime.values import Lease, OnDevice, OnHost, Ring
+from wgonnx.runtime.ring import Ring
+from wgonnx.runtime.values import Lease, OnDevice, OnHost
 from wgonnx.tensor import dtypes
 
 

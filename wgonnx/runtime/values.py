@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from wgonnx.gpu.device import Buffer, Device
+from wgonnx.gpu.device import Buffer
 from wgonnx.tensor import Tensor, dtypes
 from wgonnx.tensor.core import fingerprint
 from wgonnx.tensor.dtypes import SEQUENCE, DType
+
+if TYPE_CHECKING:
+    from wgonnx.runtime.ring import Ring
 
 Labels: TypeAlias = tuple[str | None, ...]
 """For each axis, a name if its size may change from run to run."""
@@ -137,35 +140,3 @@ def leaves_of(tree: Any) -> Iterator[Any]:
             yield from leaves_of(item)
     elif tree is not None:
         yield tree
-
-
-class Ring:
-    """The buffers for one result. They come round again, so their bind groups stay of use."""
-
-    SPARES = 3
-    """A loop needs two, the one it reads and the one it writes, and its caller may hold a third."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._entries: dict[tuple[Buffer, ...], weakref.ref[Lease]] = {}
-
-    def take(self, needed: Sequence[int], ample: Sequence[int]) -> Lease:
-        """Free buffers of the `needed` sizes at least. New ones get the `ample` sizes."""
-        # An Array may call `forget` from any thread, so these loops go over copies.
-        for buffers, holder in self._entries.copy().items():
-            fits = len(buffers) == len(needed) and buffers[-1].size >= needed[-1]
-            if fits and holder() is None and buffers in self._entries:
-                return self._lease(buffers)
-        entries = self._entries.copy()
-        held = [buffers for buffers, holder in entries.items() if holder() is not None]
-        for buffers in entries.keys() - held[1 - self.SPARES :]:
-            self.forget(buffers)
-        return self._lease(tuple(map(self._device.buffer, ample)))
-
-    def forget(self, buffers: tuple[Buffer, ...]) -> None:
-        self._entries.pop(buffers, None)
-
-    def _lease(self, buffers: tuple[Buffer, ...]) -> Lease:
-        lease = Lease(buffers, ring=weakref.ref(self))
-        self._entries[buffers] = weakref.ref(lease)
-        return lease

@@ -1,0 +1,80 @@
+"""Lends out the buffers of results, and takes them back when their leases end."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Sequence
+
+from wgonnx.gpu.device import Buffer
+from wgonnx.runtime.machine import Machine
+from wgonnx.runtime.values import Lease
+
+_Entry = tuple[int, tuple[Buffer, ...]]
+"""Buffers, after the number that orders them by age."""
+
+
+class Ring:
+    """The buffers for one result. They come round again, so their bind groups stay of use.
+
+    It keeps as many as one run holds at once, such as the items that a loop puts in a sequence.
+    The oldest free ones are lent first, so a repeated run gets the same buffers in the same order.
+    """
+
+    SPARES = 2
+    """Of those that earlier runs' results still hold, only so many are waited for."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._ages = itertools.count()
+        self._free: list[_Entry] = []
+        """A heap."""
+        self._lent: dict[tuple[Buffer, ...], _Loan] = {}
+        # A lease may end, and an Array may call `forget`, on any thread and at any time.
+        self._returned: deque[_Loan] = deque()
+        self._trimmed_in = -1
+
+    def take(self, needed: Sequence[int], ample: Sequence[int]) -> Lease:
+        """Free buffers of the `needed` sizes at least. New ones get the `ample` sizes."""
+        age, buffers = self._reuse(needed) or self._make(ample)
+        lease = Lease(buffers, ring=weakref.ref(self))
+        loan = self._lent[buffers] = _Loan(lease, self._returned.append)
+        loan.age, loan.buffers, loan.run = age, buffers, self._machine.runs
+        return lease
+
+    def forget(self, buffers: tuple[Buffer, ...]) -> None:
+        self._lent.pop(buffers, None)
+
+    def _reuse(self, needed: Sequence[int]) -> _Entry | None:
+        """If none of the free buffers is large enough, all are dropped."""
+        while self._returned:
+            loan = self._returned.pop()
+            if self._lent.pop(loan.buffers, None) is not None:
+                heapq.heappush(self._free, (loan.age, loan.buffers))
+        small: list[_Entry] = []
+        while self._free:
+            _, buffers = entry = heapq.heappop(self._free)
+            if len(buffers) == len(needed) and buffers[-1].size >= needed[-1]:
+                for other in small:
+                    heapq.heappush(self._free, other)
+                return entry
+            small.append(entry)
+        return None
+
+    def _make(self, sizes: Sequence[int]) -> _Entry:
+        if (run := self._machine.runs) != self._trimmed_in:
+            self._trimmed_in = run
+            earlier = [loan for loan in self._lent.copy().values() if loan.run != run]
+            for loan in earlier[: -self.SPARES]:
+                self.forget(loan.buffers)
+        return next(self._ages), tuple(map(self._machine.device.buffer, sizes))
+
+
+class _Loan(weakref.ref[Lease]):
+    __slots__ = ("age", "buffers", "run")
+
+    age: int
+    buffers: tuple[Buffer, ...]
+    run: int
