@@ -21,6 +21,8 @@ from wgonnx.gpu import device as devices
 from wgonnx.gpu import queue, stops
 from wgonnx.gpu.adapters import is_software
 from wgonnx.gpu.device import default_device, open_device
+from wgonnx.runtime.machine import Machine, target_of
+from wgonnx.runtime.ring import Ring
 from wgonnx.tensor import Tensor, dim, dtypes
 
 TABLE = random(50, 8)
@@ -142,6 +144,22 @@ def test_ctrl_c_leaves_no_shared_lock_held(ctrl_c):
         other.start()
         other.join(30)
         assert not other.is_alive()
+        if not was_interrupted:
+            break
+
+
+def test_ctrl_c_at_any_point_leaves_a_ring_of_buffers_in_order(ctrl_c):
+    device = default_device()
+    ring = Ring(Machine(device, target_of(device)))
+    held = ring.take([16], [16])
+
+    def take_two():
+        with stops.Stoppable():
+            return [ring.take([16], [16]) for _ in range(2)]
+
+    for moment in itertools.count(1):
+        was_interrupted = interrupted(take_two, ctrl_c, moment)
+        assert len({lease.buffers for lease in [held, *take_two()]}) == 3
         if not was_interrupted:
             break
 

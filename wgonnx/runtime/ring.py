@@ -40,8 +40,9 @@ class Ring:
         """Free buffers of the `needed` sizes at least. New ones get the `ample` sizes."""
         age, buffers = self._reuse(needed) or self._make(ample)
         lease = Lease(buffers, ring=weakref.ref(self))
-        loan = self._lent[buffers] = _Loan(lease, self._returned.append)
+        loan = _Loan(lease, self._returned.append)
         loan.age, loan.buffers, loan.run = age, buffers, self._machine.runs
+        self._lent[buffers] = loan
         return lease
 
     def forget(self, buffers: tuple[Buffer, ...]) -> None:
@@ -73,8 +74,7 @@ class Ring:
 
 
 class _Loan(weakref.ref[Lease]):
-    __slots__ = ("age", "buffers", "run")
+    """Its defaults make one harmless that a Ctrl-C has left half made."""
 
-    age: int
-    buffers: tuple[Buffer, ...]
-    run: int
+    age = run = -1
+    buffers: tuple[Buffer, ...] = ()
