@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.numpy_helper import from_array
 
 import wgonnx
 from support import assert_same, one_node, random
@@ -42,12 +43,37 @@ def test_it_refuses_an_unknown_attribute_at_load(domain, name, opset):
         ("Bernoulli", random(3), {"seed": "x"}, "a number"),
         ("LeakyRelu", random(3), {"alpha": [0.1]}, "a number"),
         ("StringNormalizer", np.array(["a"], object), {"stopwords": "a"}, "a list"),
+        ("Optional", None, {"type": [1]}, "a type, not a list"),
+        ("ConstantOfShape", np.int64([2]), {"value": 1.5}, "a tensor, not 1.5"),
+        ("Constant", None, {"value_ints": [1.5]}, "a list in which each is an integer"),
+        ("RandomNormal", None, {"shape": [2.0, 1.5]}, "an integer, not 1.5"),
+        (
+            "Cast",
+            random(3),
+            {"to": from_array(np.int64(1))},
+            "an integer or a string, not a tensor",
+        ),
     ],
 )
 def test_an_attribute_of_the_wrong_type_is_named(op, x, attribute, complaint):
     model, feeds = one_node(op, [x], **attribute)
-    with pytest.raises(wgonnx.ModelError, match=f"{next(iter(attribute))}' must be {complaint}"):
-        wgonnx.Session(model).run(feeds)
+    for attempt in (wgonnx.prepare, lambda model: wgonnx.Session(model).run(feeds)):
+        with pytest.raises(
+            wgonnx.ModelError, match=f"{next(iter(attribute))}' must be {complaint}"
+        ):
+            attempt(model)
+
+
+def test_every_attribute_has_a_type_that_is_checked():
+    entries = [entry for versions in registry.registered().values() for entry in versions]
+    unchecked = [
+        (entry.name, name)
+        for entry in entries
+        for name in registry.attributes_of(entry.function)
+        if name != "node" and not entry._converters[name]
+    ]
+    assert entries
+    assert not unchecked
 
 
 def test_a_whole_number_serves_as_an_integer_or_a_float():

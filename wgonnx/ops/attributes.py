@@ -7,8 +7,9 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from wgonnx.errors import ModelError, require
-from wgonnx.model import Graph
+from wgonnx.errors import ModelError
+from wgonnx.model import Graph, ValueInfo, Weight
+from wgonnx.tensor import Dim
 
 Converter = Callable[[Any], Any]
 
@@ -18,10 +19,14 @@ def _is_whole(value: Any) -> bool:
 
 
 # Exporters may write 1.0 for 1, or 1 for 1.0.
-_KINDS: dict[type, tuple[str, Callable[[Any], bool]]] = {
+_KINDS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     int: ("an integer", _is_whole),
     float: ("a number", lambda value: isinstance(value, int | float)),
     str: ("a string", lambda value: isinstance(value, str)),
+    int | str: ("an integer or a string", lambda value: _is_whole(value) or isinstance(value, str)),
+    Weight: ("a tensor", lambda value: isinstance(value, Weight)),
+    Graph: ("a graph", lambda value: isinstance(value, Graph)),
+    ValueInfo: ("a type", lambda value: isinstance(value, ValueInfo)),
 }
 
 
@@ -33,21 +38,20 @@ def converter(name: str, hint: Any) -> Converter | None:
     if origin is Annotated:
         own: Converter = arguments[1]
         return own
-    if origin is Sequence and arguments[0] in _KINDS:
-        return partial(_several, name, arguments[0])
-    if hint is Graph:
-        return partial(_graph, name)
+    if origin is Sequence:
+        kind = int if arguments[0] == Dim else arguments[0]  # Only other ops pass symbols.
+        return partial(_several, name, kind) if kind in _KINDS else None
     return partial(_one, name, hint) if hint in _KINDS else None
 
 
-def _one(name: str, kind: type, value: Any) -> Any:
+def _one(name: str, kind: Any, value: Any) -> Any:
     noun, fits = _KINDS[kind]
     if not fits(value):
-        raise ModelError(f"the attribute {name!r} must be {noun}, not {value!r:.60}")
-    return int(value) if kind is int else value
+        raise ModelError(f"the attribute {name!r} must be {noun}, not {_shown(value)}")
+    return int(value) if isinstance(value, float) and kind is not float else value
 
 
-def _several(name: str, kind: type, value: Any) -> Any:
+def _several(name: str, kind: Any, value: Any) -> Any:
     noun, fits = _KINDS[kind]
     # ONNX's lists hold one type, and some of them millions of items.
     if not isinstance(value, tuple | list) or not all(map(fits, value[:1])):
@@ -57,6 +61,7 @@ def _several(name: str, kind: type, value: Any) -> Any:
     return value
 
 
-def _graph(name: str, value: Any) -> Any:
-    require(isinstance(value, Graph), f"{name!r} must be a graph")
-    return value
+def _shown(value: Any) -> str:
+    if isinstance(value, int | float | str):
+        return f"{value!r:.60}"
+    return next((noun for noun, fits in _KINDS.values() if fits(value)), "a list")

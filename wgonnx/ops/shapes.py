@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from wgonnx.errors import require, require_fit
 from wgonnx.model import MAX_ELEMENTS, Weight
 from wgonnx.ops.checks import distinct_axes
@@ -26,11 +28,11 @@ def constant_node(
     value: Weight | None = None,
     sparse_value: Weight | None = None,
     value_float: float | None = None,
-    value_floats: tuple[float, ...] | None = None,
+    value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
-    value_ints: tuple[int, ...] | None = None,
+    value_ints: Sequence[int] | None = None,
     value_string: str | None = None,
-    value_strings: tuple[str, ...] | None = None,
+    value_strings: Sequence[str] | None = None,
 ) -> Tensor:
     if weight := value or sparse_value:
         return leaves.Constant(weight)
