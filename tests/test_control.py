@@ -218,6 +218,16 @@ def test_a_scan_output_may_not_change_shape():
         wgonnx.Session(parse(text)).run(feeds(2))
 
 
+@pytest.mark.parametrize("trips", ["value_float = 2.5", 'value_string = "a"'])
+def test_a_trip_count_must_be_an_integer(trips):
+    model = parse(f"""g (float[k] x) => (y) {{
+        n = Constant<{trips}>()
+        y = Loop(n, , x) <body = b (int64 i, bool go, a) => (go, c) {{ c = Neg(a) }}>
+    }}""")
+    with pytest.raises(wgonnx.ModelError, match="trip count must be an integer"):
+        wgonnx.Session(model).run({"x": random(3)})
+
+
 def test_the_branch_not_taken_may_be_invalid():
     model = parse("""g (bool c, float[k] x) => (y) {
         y = If(c) <

@@ -233,6 +233,22 @@ def test_zip_map(labels):
     assert wgonnx.InferenceSession(model).run(None, feeds) == ort_oracle(model).run(None, feeds)
 
 
+def on_a_map(op, feed, **attributes):
+    model, _ = ml_node(op, [X], **attributes)
+    codes = {str: helper.TensorProto.STRING, int: helper.TensorProto.INT64, float: 1}
+    key, value = (codes[type(item)] for item in next(iter(feed.items())))
+    values = helper.make_tensor_type_proto(value, [])
+    model.graph.input[0].type.CopyFrom(helper.make_map_type_proto(key, values))
+    return model
+
+
+@pytest.mark.parametrize(("cast_to", "size"), [("TO_FLOAT", 2**31), ("TO_STRING", 2**25)])
+def test_a_sparse_map_cannot_ask_for_any_length(cast_to, size):
+    model = on_a_map("CastMap", {1: 2.0}, map_form="SPARSE", cast_to=cast_to, max_map=size)
+    with pytest.raises(wgonnx.ModelError, match="limit"):
+        wgonnx.Session(model).run({"x0": {1: 2.0}})
+
+
 @pytest.mark.parametrize(
     ("op", "feed", "attributes"),
     [
@@ -240,14 +256,10 @@ def test_zip_map(labels):
         ("DictVectorizer", {7: 0.5}, {"int64_vocabulary": [7, 1]}),
         ("CastMap", {3: 2.5, 1: -1.0}, {"cast_to": "TO_INT64"}),
         ("CastMap", {3: 2.5, 1: 4.0}, {"map_form": "SPARSE", "max_map": 5}),
+        ("CastMap", {3: 2.5, 9: 4.0}, {"map_form": "SPARSE", "max_map": 5, "cast_to": "TO_INT64"}),
     ],
 )
 def test_maps_as_inputs(op, feed, attributes):
-    model, _ = ml_node(op, [X], **attributes)
-    codes = {str: helper.TensorProto.STRING, int: helper.TensorProto.INT64, float: 1}
-    key, value = (codes[type(item)] for item in next(iter(feed.items())))
-    values = helper.make_tensor_type_proto(value, [])
-    model.graph.input[0].type.CopyFrom(helper.make_map_type_proto(key, values))
-    session = check(model, {"x0": feed})
+    session = check(on_a_map(op, feed, **attributes), {"x0": feed})
     with pytest.raises(wgonnx.InputError, match="takes a dict"):
         session.run({"x0": {1.5: 2}})

@@ -1,4 +1,4 @@
-"""Which attributes ops accept."""
+"""Which attributes and inputs ops accept."""
 
 import numpy as np
 import onnx
@@ -6,7 +6,7 @@ import pytest
 from onnx.numpy_helper import from_array
 
 import wgonnx
-from support import assert_same, one_node, random
+from support import assert_same, one_node, ort_oracle, random
 from wgonnx.model import Node
 from wgonnx.ops import registry
 
@@ -46,6 +46,8 @@ def test_it_refuses_an_unknown_attribute_at_load(domain, name, opset):
         ("Optional", None, {"type": [1]}, "a type, not a list"),
         ("ConstantOfShape", np.int64([2]), {"value": 1.5}, "a tensor, not 1.5"),
         ("Constant", None, {"value_ints": [1.5]}, "a list in which each is an integer"),
+        ("Transpose", random(2, 3), {"perm": ["1", "0"]}, "a list in which each is an integer"),
+        ("Squeeze", random(1, 3), {"axes": 0.5}, "an integer, not 0.5"),
         ("RandomNormal", None, {"shape": [2.0, 1.5]}, "an integer, not 1.5"),
         (
             "Cast",
@@ -62,6 +64,17 @@ def test_an_attribute_of_the_wrong_type_is_named(op, x, attribute, complaint):
             wgonnx.ModelError, match=f"{next(iter(attribute))}' must be {complaint}"
         ):
             attempt(model)
+
+
+def test_so_is_one_that_is_handed_on():
+    codes = [np.ones((2, 3), np.uint8), np.float32(1), None, np.float32(1), None]
+    model, feeds = one_node("QLinearSoftmax", codes, domain="com.microsoft", opset=1, axis=1.5)
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("opset", 13))
+    with pytest.raises(wgonnx.ModelError, match="'axis' must be an integer"):
+        wgonnx.Session(model).run(feeds)
+    model, feeds = one_node("ConvInteger", [np.ones((1, 1, 3), np.uint8)] * 2, group="1")
+    with pytest.raises(wgonnx.ModelError, match="'group' must be an integer"):
+        wgonnx.Session(model).run(feeds)
 
 
 def test_every_attribute_has_a_type_that_is_checked():
@@ -86,6 +99,38 @@ def test_a_whole_number_serves_as_an_integer_or_a_float():
         assert_same(wgonnx.Session(model).run(feeds)["y0"], want)
 
 
+def test_an_integer_reaches_a_shader_as_the_float_that_it_stands_for():
+    inputs = [random(3, 1, 2), random(1, 6, 2), random(1, 6, 2)]
+    floats, feeds = one_node("GRU", inputs, hidden_size=2, clip=1.0)
+    integers, _ = one_node("GRU", inputs, hidden_size=2, clip=1)
+    assert_same(wgonnx.Session(integers).run(feeds)["y0"], ort_oracle(floats).run(None, feeds)[0])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Relu(fed)",
+        "made = SequenceConstruct(x) y = Add(x, made)",
+        "made = SequenceConstruct(text) y = Concat<axis=0>(text, text, made)",
+        "made = SequenceConstruct(count) y = Reshape(x, made)",
+        "y = SequenceInsert(fed, fed)",
+        """none = SequenceEmpty()
+        grown = Loop(count, , none) <body = body (int64 i, bool go, s) => (go, longer) {
+            longer = SequenceInsert(s, x)
+        }>
+        y = Shape(grown)""",
+    ],
+)
+def test_a_sequence_in_the_place_of_a_tensor_is_named(nodes):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[2] x, string[2] text, int64 count, seq(float[2]) fed) => (y) {{ {nodes} }}""")
+    x = random(2)
+    feeds = {"x": x, "text": np.array(["a", "b"], object), "count": np.int64(2), "fed": [x]}
+    for attempt in (wgonnx.prepare, lambda model: wgonnx.Session(model).run(feeds)):
+        with pytest.raises(wgonnx.ModelError, match="' is a sequence, where it takes a tensor"):
+            attempt(model)
+
+
 BOXES, SCORES, HEADS = random(1, 3, 4), random(1, 1, 3), random(1, 2, 3, 4)
 
 
@@ -100,4 +145,19 @@ BOXES, SCORES, HEADS = random(1, 3, 4), random(1, 1, 3), random(1, 2, 3, 4)
 def test_integers_never_reach_a_kernel_for_floats(op, inputs):
     model, feeds = one_node(op, inputs, opset=23)
     with pytest.raises(wgonnx.ModelError, match="takes float"):
+        wgonnx.Session(model).run(feeds)
+
+
+def test_nor_do_integer_scales():
+    inputs = [random(1, 16), np.ones((4, 1, 8), np.uint8), np.ones(4, np.int32)]
+    options = {"domain": "com.microsoft", "opset": 1, "constants": [1]}
+    model, feeds = one_node("MatMulNBits", inputs, K=16, N=4, block_size=16, **options)
+    with pytest.raises(wgonnx.ModelError, match="takes float"):
+        wgonnx.Session(model).run(feeds)
+
+
+def test_booleans_never_reach_a_kernel_that_adds():
+    inputs = [np.ones((1, 4, 4), bool), np.int64([3, 3]), np.int64([2, 2])]
+    model, feeds = one_node("Col2Im", inputs)
+    with pytest.raises(wgonnx.ModelError, match="not defined for bool"):
         wgonnx.Session(model).run(feeds)

@@ -36,7 +36,7 @@ BUSY_LANES = {"gpu": 16384, "cpu": 8}
 def reduce(x: Tensor, function: Function, axes: Iterable[int], *, keep: bool = False) -> Tensor:
     """Fold `x` over these axes with add, multiply, minimum or maximum."""
     folded = tuple(sorted({x.axis(axis) for axis in axes}))
-    require(function.code(x.dtype), f"{function.name} is not defined for {x.dtype} tensors")
+    _require_defined(function, x.dtype)
     kept = [1 if axis in folded else size for axis, size in enumerate(x.shape)]
     if all(dim.same(x.shape[axis], 1) for axis in folded):
         y = x
@@ -114,8 +114,13 @@ def _teams(target: Target, x: Tensor) -> list[int]:
     return list(dict.fromkeys([best, 1, 8, LANES]))
 
 
+def _require_defined(function: Function, dtype: DType) -> None:
+    require(function.code(dtype), f"{function.name} is not defined for {dtype} tensors")
+
+
 def combining(function: Function, dtype: DType) -> Code:
     """The function as a WGSL expression in `a` and `b`."""
+    _require_defined(function, dtype)
     return Code(str(function.code(dtype)).format("a", "b"))
 
 

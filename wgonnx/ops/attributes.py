@@ -1,4 +1,4 @@
-"""Holds a node's attributes to the types that its op's function declares."""
+"""Holds a node's attributes and inputs to the types that its op's function declares."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from wgonnx.errors import ModelError
 from wgonnx.model import Graph, ValueInfo, Weight
-from wgonnx.tensor import Dim
+from wgonnx.tensor import Dim, Tensor
 
 Converter = Callable[[Any], Any]
 
@@ -36,19 +36,33 @@ def converter(name: str, hint: Any) -> Converter | None:
     if origin in (Union, UnionType) and arguments[1:] == (NoneType,):
         return converter(name, arguments[0])
     if origin is Annotated:
-        own: Converter = arguments[1]
-        return own
+        base, own = arguments
+        return partial(_on_host, name, float if float in (base, *get_args(base)) else int, own)
     if origin is Sequence:
         kind = int if arguments[0] == Dim else arguments[0]  # Only other ops pass symbols.
         return partial(_several, name, kind) if kind in _KINDS else None
     return partial(_one, name, hint) if hint in _KINDS else None
 
 
+def takes_sequences(hint: Any) -> bool:
+    return any(get_origin(member) is list for member in get_args(hint))
+
+
+def _on_host(name: str, kind: Any, convert: Converter, value: Any) -> Any:
+    """Numbers that come as an input in one opset, and as an attribute in another."""
+    if isinstance(value, Tensor):
+        return convert(value)
+    several = isinstance(value, tuple | list)
+    return convert(_several(name, kind, value) if several else [_one(name, kind, value)])
+
+
 def _one(name: str, kind: Any, value: Any) -> Any:
     noun, fits = _KINDS[kind]
     if not fits(value):
         raise ModelError(f"the attribute {name!r} must be {noun}, not {_shown(value)}")
-    return int(value) if isinstance(value, float) and kind is not float else value
+    if kind is float:
+        return float(value)
+    return int(value) if isinstance(value, float) else value
 
 
 def _several(name: str, kind: Any, value: Any) -> Any:
@@ -56,7 +70,7 @@ def _several(name: str, kind: Any, value: Any) -> Any:
     # ONNX's lists hold one type, and some of them millions of items.
     if not isinstance(value, tuple | list) or not all(map(fits, value[:1])):
         raise ModelError(f"the attribute {name!r} must be a list in which each is {noun}")
-    if kind is int and value and not isinstance(value[0], int):
+    if value and not isinstance(value[0], kind):
         return tuple(_one(name, kind, item) for item in value)
     return value
 

@@ -9,8 +9,9 @@ from wgonnx.errors import require, require_fit
 from wgonnx.model import Graph, Node, ValueInfo
 from wgonnx.ops.memo import once
 from wgonnx.ops.registry import Int, Ints, op
-from wgonnx.ops.sequences import is_sequence, length_of
+from wgonnx.ops.sequences import length_of
 from wgonnx.tensor import Dim, Tensor, Value, dim, host, sizes, stack
+from wgonnx.tensor.sequences import is_sequence
 
 
 @op
@@ -34,6 +35,7 @@ def Loop(
     count = len(carried)
     require(len(body.inputs) == 2 + count, f"its body must take {2 + count} inputs")
     require(len(body.outputs) > count, f"its body must give at least {1 + count} outputs")
+    require(trips is None or trips.dtype.kind in "iub", "its trip count must be an integer")
     return tuple(host().loop(body, trips, going, carried))
 
 

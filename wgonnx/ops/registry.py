@@ -18,23 +18,23 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
-import typing
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Annotated, Any, TypeVar, overload
+from typing import Annotated, Any, TypeGuard, TypeVar, get_type_hints, overload
 from weakref import WeakKeyDictionary
 
 from wgonnx import ops
 from wgonnx.errors import ModelError, UnsupportedError, require
 from wgonnx.model import Graph, Node, ValueInfo, expand_function, has_function
-from wgonnx.ops.attributes import Converter, converter
+from wgonnx.ops.attributes import Converter, converter, takes_sequences
 from wgonnx.ops.refusals import REFUSED, refuse_complex
 from wgonnx.ops.string_views import Moves, has_varying_strings, on_every_run
 from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes
 from wgonnx.tensor.leaves import Input
 from wgonnx.tensor.queries import array_of, dims_of
+from wgonnx.tensor.sequences import is_sequence
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,12 +42,8 @@ _IGNORED_ATTRIBUTES = frozenset({"consumed_inputs"})
 """A hint to allocators, from the first opsets."""
 
 
-def _listed(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, tuple | list) else [value]
-
-
 def _dims(value: Any) -> tuple[Dim, ...]:
-    return tuple(dims_of(value) if isinstance(value, Tensor) else _listed(value))
+    return tuple(dims_of(value) if isinstance(value, Tensor) else value)
 
 
 def _ints(value: Any) -> tuple[int, ...]:
@@ -55,7 +51,7 @@ def _ints(value: Any) -> tuple[int, ...]:
 
 
 def _floats(value: Any) -> tuple[float, ...]:
-    return tuple(map(float, array_of(value).flat if isinstance(value, Tensor) else _listed(value)))
+    return tuple(map(float, array_of(value).flat if isinstance(value, Tensor) else value))
 
 
 def _single(convert: Callable[[Any], Sequence[Any]]) -> Callable[[Any], Any]:
@@ -77,7 +73,7 @@ Floats = Annotated[tuple[float, ...], _floats]
 Float = Annotated[float, _single(_floats)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Op:
     name: str
     domain: str
@@ -87,8 +83,8 @@ class Op:
     """Whether it takes fed strings as they come. Others get them as constants of the plan."""
     moves_strings: Moves | None
     """Set for an op that only moves or compares elements: see `string_views`."""
-    further_attributes: frozenset[str]
-    """Those that it hands on through `**keywords`, or reads from its node."""
+    further_attributes: Mapping[str, Any]
+    """The types of those that it hands on through `**keywords`, or reads from its node."""
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -101,16 +97,27 @@ class Op:
         return _IGNORED_ATTRIBUTES.union(named, self.further_attributes)
 
     @cached_property
+    def _hints(self) -> dict[str, Any]:
+        return {**self.further_attributes, **get_type_hints(self.function, include_extras=True)}
+
+    @cached_property
     def _converters(self) -> dict[str, Converter | None]:
-        hints = typing.get_type_hints(self.function, include_extras=True)
-        return {name: converter(name, hint) for name, hint in hints.items()}
+        return {name: converter(name, hint) for name, hint in self._hints.items()}
 
     def __call__(self, node: Node, inputs: Sequence[Value]) -> Any:
+        self._refuse_stray_sequences(node, inputs)
         if self.lazy_strings:
             return self._call(node, inputs)
         if self.moves_strings and has_varying_strings(inputs, self.moves_strings):
             return on_every_run(partial(self._call, node), inputs)
         return self._call(node, [constant(array_of(x)) if _is_fed_string(x) else x for x in inputs])
+
+    def _refuse_stray_sequences(self, node: Node, inputs: Sequence[Value]) -> None:
+        for position, x in enumerate(inputs):
+            if is_sequence(x):
+                ahead = [p for p in self.parameters[: position + 1] if p.kind < p.KEYWORD_ONLY]
+                fits = ahead and takes_sequences(self._hints[ahead[-1].name])
+                require(fits, f"{node.inputs[position]!r} is a sequence, where it takes a tensor")
 
     def _call(self, node: Node, inputs: Sequence[Value]) -> Any:
         given = {**node.attributes, "outputs": len(node.outputs), "node": node}
@@ -122,7 +129,8 @@ class Op:
                 positional += pending
                 pending = []
             elif parameter.kind == parameter.VAR_KEYWORD:
-                keywords |= {n: given[n] for n in self.further_attributes & node.attributes.keys()}
+                further = self.further_attributes.keys() & node.attributes.keys()
+                keywords |= {name: self._converted(name, given[name]) for name in further}
             elif parameter.kind == parameter.KEYWORD_ONLY:
                 keywords[parameter.name] = self._bound(parameter, given.get(parameter.name))
             else:
@@ -133,10 +141,13 @@ class Op:
             raise ModelError(f"it has {len(inputs)} inputs, but takes {len(positional)}")
         return self.function(*positional, **keywords)
 
+    def _converted(self, name: str, value: Any) -> Any:
+        convert = self._converters.get(name)
+        return convert(value) if convert else value
+
     def _bound(self, parameter: inspect.Parameter, value: Any) -> Any:
         if value is not None:
-            convert = self._converters.get(parameter.name)
-            return convert(value) if convert else value
+            return self._converted(parameter.name, value)
         if parameter.default is parameter.empty:
             if str(parameter.annotation).endswith("| None"):
                 return None  # An optional input ahead of a required one cannot have a default.
@@ -145,7 +156,7 @@ class Op:
         return parameter.default
 
 
-def _is_fed_string(x: Value) -> typing.TypeGuard[Tensor]:
+def _is_fed_string(x: Value) -> TypeGuard[Tensor]:
     return isinstance(x, Input) and x.dtype == dtypes.STRING
 
 
@@ -162,7 +173,7 @@ def op(
     since: int = ...,
     lazy_strings: bool = ...,
     moves_strings: Moves | None = ...,
-    attributes: Iterable[str] = ...,
+    attributes: Mapping[str, Any] = ...,
 ) -> Callable[[F], F]: ...
 def op(
     function: Any = None,
@@ -173,11 +184,11 @@ def op(
     since: int = 1,
     lazy_strings: bool = False,
     moves_strings: Moves | None = None,
-    attributes: Iterable[str] = (),
+    attributes: Mapping[str, Any] | None = None,
 ) -> Any:
     """Register an op. Give `since` only where an opset changed its meaning.
 
-    `attributes` are those that it accepts without having a parameter for each.
+    `attributes` are those that it accepts without having a parameter for each, with their types.
     """
 
     def register(function: F) -> F:
@@ -188,7 +199,7 @@ def op(
             function,
             lazy_strings,
             moves_strings,
-            frozenset(attributes),
+            attributes or {},
         )
         versions = _registered.setdefault((domain, entry.name), [])
         assert all(v.since != since for v in versions), f"{entry.name} is registered twice"
@@ -199,10 +210,11 @@ def op(
     return register if function is None else register(function)
 
 
-def attributes_of(function: Callable[..., Any]) -> list[str]:
-    """The attributes of an op, for another that hands them on to it."""
+def attributes_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The attributes of an op and their types, for another that hands them on to it."""
     parameters = inspect.signature(function).parameters.values()
-    return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
+    hints = get_type_hints(function, include_extras=True)
+    return {p.name: hints[p.name] for p in parameters if p.kind == p.KEYWORD_ONLY}
 
 
 @cache

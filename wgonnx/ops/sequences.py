@@ -20,10 +20,6 @@ from wgonnx.tensor.sequences import HeldSequence
 Items: TypeAlias = list[Tensor] | HeldSequence
 
 
-def is_sequence(value: Value) -> bool:
-    return isinstance(value, list | HeldSequence)
-
-
 def length_of(sequence: object) -> Dim:
     if isinstance(sequence, HeldSequence):
         return sequence.shape[0]

@@ -26,3 +26,7 @@ class HeldSequence(Input, ABC):
     @abstractmethod
     def gathered(self) -> Tensor | list[Tensor]:
         """Its items stacked along a new first axis or, if they differ in shape, as a list."""
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, list | HeldSequence)

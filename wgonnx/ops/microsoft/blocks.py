@@ -5,7 +5,7 @@ from __future__ import annotations
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.matmul import MAX_DEPTH, matmul
 from wgonnx.kernels.quantised import blocked_product, unpacked, zero_points
-from wgonnx.ops.checks import in_range
+from wgonnx.ops.checks import in_range, require_floats
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dim, dtypes, full, where
@@ -33,6 +33,7 @@ def MatMulNBits(
     _require_format(bits, block_size)
     require(not weight_prepacked, "its weights are packed for CUDA; export them unpacked")
     require(b.dtype == UINT8 and dtypes.is_float(a.dtype), "A must be floats, and B uint8")
+    require_floats(scales)
     require_fit(a.rank and a.shape[-1] == K, f"A has shape {dim.show(a.shape)}, but K is {K}")
     shape, blocks = [*a.shape[:-1], N], (K + block_size - 1) // block_size
     if b.size == 0:

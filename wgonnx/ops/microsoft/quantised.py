@@ -85,7 +85,7 @@ def _quantised(y: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: DType
     return to_codes(y / single(scale), None if zero_point is None else single(zero_point), dtype)
 
 
-def _register_unary(name: str, function: Callable[..., Tensor], *forwarded: str) -> None:
+def _register_unary(name: str, function: Callable[..., Tensor], **forwarded: Any) -> None:
     def quantised(
         x: Tensor,
         x_scale: Tensor,
@@ -97,7 +97,7 @@ def _register_unary(name: str, function: Callable[..., Tensor], *forwarded: str)
         y = function(DequantizeLinear(x, x_scale, x_zero_point), **attributes)
         return _quantised(y, y_scale, y_zero_point, x.dtype)
 
-    op(name=name, domain=DOMAIN, attributes=[*attributes_of(function), *forwarded])(quantised)
+    op(name=name, domain=DOMAIN, attributes=attributes_of(function) | forwarded)(quantised)
 
 
 def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -126,7 +126,7 @@ def _register_pool(name: str, pool: Callable[..., Tensor]) -> None:
     def pooled(x: Tensor, *, channels_last: int = 0, **window: Any) -> Tensor:
         return pool(x.move(-1, 1), **window).move(1, -1) if channels_last else pool(x, **window)
 
-    _register_unary(name, pooled, *attributes_of(pool))
+    _register_unary(name, pooled, **attributes_of(pool))
 
 
 _register_binary("QLinearAdd", functions.add)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.errors import InputError, require, require_fit
+from wgonnx.model.limits import check_strings, check_table
 from wgonnx.ops.ml import DOMAIN
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dtypes, host
@@ -61,6 +63,8 @@ def CastMap(
     require(max_map > 0, f"max_map cannot be {max_map}")
     dtype, is_dense = _CASTS[cast_to], map_form == "DENSE"
     _type_of_values(x)
+    if not is_dense:
+        (check_strings if dtype == dtypes.STRING else check_table)(max_map)
 
     def cast(value: Any) -> Any:
         if dtype == dtypes.STRING:
@@ -71,8 +75,13 @@ def CastMap(
             raise InputError(f"cannot read {value!r} as {dtype}") from None
 
     def vector(values: dict[Any, Any]) -> list[Any]:
-        keys = sorted(values) if is_dense else range(max_map)
-        return [[[cast(values.get(key, 0.0)) for key in keys]]]
+        if is_dense:
+            return [[[cast(values[key]) for key in sorted(values)]]]
+        row = np.full((1, max_map), cast(0.0), dtype)
+        for key, value in values.items():
+            if isinstance(key, Integral) and 0 <= int(key) < max_map:
+                row[0, int(key)] = cast(value)
+        return [row]
 
     return host().apply(vector, [x], [(dtype, (1, None if is_dense else max_map))])[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -49,13 +50,14 @@ _COLUMNS = (
 )
 
 
-def _older_columns(prefix: str) -> list[str]:
+def _older_columns(prefix: str) -> dict[str, Any]:
     floats = ["base_values", "nodes_hitrates", "nodes_values", f"{prefix}_weights"]
     ids = ["nodes_nodeids", "nodes_treeids", *(f"{prefix}_{of}ids" for of in ("", "node", "tree"))]
-    return [*_BRANCH_COLUMNS, *ids, *floats, *(f"{name}_as_tensor" for name in floats)]
+    tensors = [f"{name}_as_tensor" for name in floats]
+    return dict.fromkeys([*_BRANCH_COLUMNS, *ids, *floats, *tensors], Any)
 
 
-@op(domain=DOMAIN, since=5, attributes=_COLUMNS)
+@op(domain=DOMAIN, since=5, attributes=dict.fromkeys(_COLUMNS, Any))
 def TreeEnsemble(
     x: Tensor,
     *,
