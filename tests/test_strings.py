@@ -45,6 +45,13 @@ def test_strings(op, inputs, options):
     assert len(session._program.plans) == plans
 
 
+def test_a_triangle_of_strings_is_filled_with_empty_ones():
+    model, feeds = one_node("Trilu", [WORDS], constants=[0], upper=0)
+    want = [["a b", "", ""], ["the", "x,y,,z", ""]]
+    assert wgonnx.Session(model).run(feeds)["y0"].tolist() == want
+    assert wgonnx.Session(wgonnx.prepare(model)).run(feeds)["y0"].tolist() == want
+
+
 def vectorizer(pool, **changes):
     key = "pool_strings" if isinstance(pool[0], str) else "pool_int64s"
     attributes = {

@@ -9,7 +9,19 @@ from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.checks import scalar
 from wgonnx.ops.registry import op
 from wgonnx.ops.string_views import moved
-from wgonnx.tensor import Dim, Tensor, arange, checked, coordinates, dim, dtypes, host, views, where
+from wgonnx.tensor import (
+    Dim,
+    Tensor,
+    arange,
+    checked,
+    constant,
+    coordinates,
+    dim,
+    dtypes,
+    host,
+    views,
+    where,
+)
 from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64
 from wgonnx.tensor.functions import absolute, clamp, round_even
@@ -73,7 +85,8 @@ def Trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     row, column = coordinates(x.shape[-2:])
     if k is not None:
         row = row + clamp(scalar(k, "k"), -x.shape[-2], x.shape[-1]).cast(INT32)
-    return where(column >= row if upper else column <= row, x, 0)
+    blank = constant("" if x.dtype == dtypes.STRING else 0, x.dtype)
+    return where(column >= row if upper else column <= row, x, blank)
 
 
 @op
