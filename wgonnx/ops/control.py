@@ -35,7 +35,6 @@ def Loop(
     count = len(carried)
     require(len(body.inputs) == 2 + count, f"its body must take {2 + count} inputs")
     require(len(body.outputs) > count, f"its body must give at least {1 + count} outputs")
-    require(trips is None or trips.dtype.kind in "iub", "its trip count must be an integer")
     return tuple(host().loop(body, trips, going, carried))
 
 
