@@ -185,6 +185,18 @@ def test_joining_many_sizes_costs_little_more_than_in_proportion():
     assert cost(400) < 5.5 * cost(100)
 
 
+def test_an_unknown_rank_is_settled_in_a_few_cheap_samples():
+    def cost(shape):
+        inputs = f"float[{shape}] x, float[{shape}] z"
+        model = parse(f"g ({inputs}) => (y) {{ {repeated('Sum({0}, x, z)', 3)} }}")
+        return calls_of(lambda: wgonnx.prepare(model))
+
+    cost("?")
+    with pytest.warns(RuntimeWarning, match="unresolved"):
+        unranked = cost("")
+    assert unranked < 20 * cost("?, ?, ?, ?")
+
+
 def test_a_large_weight_under_a_long_chain_of_views(monkeypatch):
     monkeypatch.setattr(weights, "PIECE_BYTES", 1 << 12)
     steps = (f"t{n} = Transpose(v{n}) v{n + 1} = Reshape(t{n}, s)" for n in range(600))

@@ -351,6 +351,20 @@ def test_a_rank_that_varies_is_not_made_up(graph):
     assert (found.dtype, found.shape) == (np.float32, None)
 
 
+@pytest.mark.parametrize(
+    "step",
+    ["c = Mystery(a, p)", "c = Squeeze(a)", "c = Flatten(a)"],
+)
+def test_a_scan_whose_state_cannot_be_followed_is_still_prepared(step):
+    model = parse(f"""g (float[k] s, float[t, k] x) => (y, rows) {{ y, rows = Scan(s, x) <
+        num_scan_inputs = 1, body = b (a, p) => (c, r) {{ {step} r = Neg(p) }}
+    > }}""")
+    with pytest.warns(RuntimeWarning, match="unresolved"):
+        last, rows = wgonnx.prepare(model).graph.output
+    assert not last.type.tensor_type.HasField("shape")
+    assert len(rows.type.tensor_type.shape.dim) == 2
+
+
 def test_sizes_that_would_grow_without_end_get_names():
     steps = " ".join(f"s{n + 1} = Mul(s{n}, s{n})" for n in range(60))
     model = parse(f"g (float[n] x) => (y) {{ s0 = Shape(x) {steps} y = ConstantOfShape(s60) }}")

@@ -174,9 +174,8 @@ class Inference(Tracer):
                     samples.append(_Call(self, path, node, inputs).results)
             except (WgonnxError, ContradictionError, TooOpenError):
                 continue
-            if len(samples) >= (
-                ENOUGH_WITH_GUESSED_RANKS if path.has_guessed_a_rank else ENOUGH_SAMPLES
-            ):
+            is_in_doubt = path.has_guessed_a_rank and not _ranks_vary(samples)
+            if len(samples) >= (ENOUGH_WITH_GUESSED_RANKS if is_in_doubt else ENOUGH_SAMPLES):
                 break
         if not samples:
             return self._unresolved(node, f"{node}: it needs the values of its inputs")
@@ -312,7 +311,15 @@ class _Call:
         loop = loops.Loop(body, facts, lambda: self._inner(facts), around)
         results, records = self._path.once(lambda: loop.follow(trips, going, start))
         self.records.update(records)
-        return results
+        return results if scope is None else list(map(self._workable, results))
+
+    def _workable(self, value: Known) -> Any:
+        """Unlike Loop, the ops that are built on it go on to work with its results."""
+        if not isinstance(value, Outline) or value.containers:
+            return value
+        if value.dtype is None:
+            raise WgonnxError("the types of its body's results are not known")
+        return stand_in(value, self._path)
 
     def _inner(self, facts: Facts) -> Inference:
         return Inference(self._trace.shared, facts, lenient=self._trace.lenient)
@@ -321,6 +328,13 @@ class _Call:
 def _lack(node: Node) -> str | None:
     culprit, lack = next(registry.unsupported(Graph("", (), (), (node,), {})), (None, None))
     return lack if culprit is node else None
+
+
+def _ranks_vary(samples: Sequence[Sequence[Known]]) -> bool:
+    """Whether no result has one rank throughout, which further samples could not change."""
+    columns = zip(*samples, strict=False)
+    ranks = ({x.rank for x in column if isinstance(x, Tensor)} for column in columns)
+    return all(len(seen) > 1 for seen in ranks)
 
 
 def _sources(node: Node) -> list[str]:

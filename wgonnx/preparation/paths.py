@@ -158,6 +158,15 @@ class Sample(Path):
         first = super().choose(count)
         return self.dice.randrange(count) if self._level is None else first
 
+    def merged(self, decide: Callable[[], Dim]) -> Dim:
+        """Any one way that survives will do, and costs far less than all of them."""
+        facts = self.facts
+        try:
+            return decide()
+        except (ContradictionError, MisfitError):
+            self.facts = facts
+            return super().merged(decide)
+
     def pin(self, expr: Expr) -> int:
         low, high = self.facts.bounds(expr)
         wish = self.dice.choice(SAMPLED_VALUES) if self._level is None else self._level
