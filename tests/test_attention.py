@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import wgonnx
-from support import check, check_node, parse, random, reference_oracle
+from support import (
+    assert_same,
+    check,
+    check_node,
+    one_node,
+    ort_oracle,
+    parse,
+    random,
+    reference_oracle,
+)
 from wgonnx.gpu.device import default_device
 
 
@@ -25,6 +34,15 @@ def test_with_a_cache(family, options):
     past = [random(2, 2, 5, 4, seed=n) for n in (3, 4)]
     options = {"outputs": 3, "q_num_heads": 4, "kv_num_heads": 2, **options}
     check_node("Attention", [*new, None, *past], opset=23, oracle=reference_oracle, **options)
+
+
+@pytest.mark.parametrize("side", ["left_window_size", "right_window_size"])
+@pytest.mark.parametrize("size", [2**32, 2**63 - 1])
+def test_a_window_past_32_bits_hides_nothing(side, size):
+    inputs = [random(1, 1, 3, 4, seed=n) for n in range(3)]
+    plain, feeds = one_node("Attention", inputs, opset=23)
+    wide, _ = one_node("Attention", inputs, opset=25, **{side: size})
+    assert_same(wgonnx.Session(wide).run(feeds)["y0"], ort_oracle(plain).run(None, feeds)[0])
 
 
 def test_a_row_with_every_key_masked_is_zero(family):

@@ -54,6 +54,7 @@ ROTARY = {"do_rotary": 1, "extras": angles(8)}
         (1, 6, [4], {"total": 7}),
         (1, 9, [5, 3], {"local_window_size": 2}),
         (4, 9, [4], {}),
+        (3, 4, [7], {"local_window_size": 2**63 - 1}),
         (1, 6, [7], {"do_rotary": 1, "extras": [*angles(8), np.array([[20]])]}),
         (3, 4, [7], {"extras": [None] * 3 + [random(1, HEADS, 3, 7)]}),
         (3, 4, [7], {"extras": [None] * 4 + [random(HEADS)]}),

@@ -9,6 +9,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.attention import attention, for_each_head
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.rows import softmax
+from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.checks import in_range
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
@@ -65,9 +66,9 @@ class _Masks:
         _, _, query, key = coordinates(scores.shape)
         allowed = [] if self.lengths is None else [key < self.lengths]
         if self.left >= 0:
-            allowed.append(query + self.offset - key <= self.left)
+            allowed.append(query + self.offset - key <= min(self.left, MAX_ELEMENTS))
         if self.right >= 0:
-            allowed.append(key - query - self.offset <= self.right)
+            allowed.append(key - query - self.offset <= min(self.right, MAX_ELEMENTS))
         if (given := self.given) is not None:
             is_bool = given.dtype == dtypes.BOOL
             given = given if is_bool else given.cast(scores.dtype)

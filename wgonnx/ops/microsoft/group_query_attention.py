@@ -8,6 +8,7 @@ from functools import partial
 
 from wgonnx.errors import ModelError, require, require_fit
 from wgonnx.kernels.attention import attention
+from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.attention import cap_scores, join_heads, scale_scores, split_heads
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.microsoft.attention import rotary_embedding
@@ -171,7 +172,7 @@ class _Cache:
         allowed = behind >= 0 if causal else key < self._lengths
         if causal and self._is_prompt:
             allowed &= key < self._lengths
-        return allowed & (behind < window) if window > 0 else allowed
+        return allowed & (behind < min(window, MAX_ELEMENTS)) if window > 0 else allowed
 
 
 def _with_sink(
