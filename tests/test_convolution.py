@@ -72,3 +72,16 @@ def test_wrong_channels_are_named():
     model, feeds = one_node("Conv", [random(1, 3, 5, 5), random(4, 2, 3, 3)])
     with pytest.raises(wgonnx.ModelError, match="has 3 channels, not 2"):
         wgonnx.Session(model).run(feeds)
+
+
+def test_a_body_that_onnx_builds_only_for_known_sizes():
+    model = parse("""g (float[b, c, n] x, float[c, ?, k] w) => (y, state) {
+        y, state = CausalConvWithState(x, w)
+    }""")
+    model.opset_import[0].version = 27
+    session = wgonnx.Session(model)
+    for channels, taps in [(3, 2), (2, 4)]:
+        x, w = random(2, channels, 5), random(channels, 1, taps)
+        padded = np.pad(x, [(0, 0), (0, 0), (taps - 1, 0)])
+        want = sum(w[..., tap] * padded[..., tap : tap + 5] for tap in range(taps))
+        assert_same(session.run({"x": x, "w": w})["y"], want)

@@ -71,6 +71,13 @@ def test_matches_onnx_runtime(op, inputs, options, stored):
     check_node(op, inputs, constants=constants, **options)
 
 
+def test_one_hot_takes_values_whose_count_is_not_declared():
+    model = parse("g (int64[n] x, float[?] pair) => (y) { y = OneHot(x, depth, pair) }", depth=3)
+    session = check(model, {"x": ints(0, 2), "pair": np.float32([-1, 4])})
+    with pytest.raises(wgonnx.InputError, match="two elements"):
+        session.run({"x": ints(0, 2), "pair": random(3)})
+
+
 @pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
 def test_pads_may_be_longer_than_the_axis(mode):
     x = random(1, 3)

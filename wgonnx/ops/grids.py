@@ -99,7 +99,7 @@ def EyeLike(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 
 @op
 def OneHot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    require(dim.same_shape(values.shape, [2]), "values must hold two elements: off and on")
+    require_fit(values.shape == (2,), "values must hold two elements: off and on")
     axis = indices.axis(axis, extra=1)
     (count,) = dims_of(scalar(depth, "depth").cast(INT64))
     require_fit(count >= 0, f"depth is {count}")

@@ -245,20 +245,21 @@ _bodies: WeakKeyDictionary[Node, dict[Hashable, Graph | None]] = WeakKeyDictiona
 
 def _standard_body(node: Node, inputs: Sequence[Value]) -> Graph:
     """ONNX's own definition of the op. It is kept, since plans are cached by their graph."""
-    types = tuple(map(_declared, node.inputs, inputs))
     bodies = _bodies.setdefault(node, {})
-    if types not in bodies:
-        bodies[types] = expand_function(node, types)
-    if (body := bodies[types]) is None:
-        raise UnsupportedError("wgonnx does not have this operator")
-    require_supported(body)
-    return body
+    for pins in (False, True):  # ONNX can build some bodies only from known sizes.
+        types = tuple(map(partial(_declared, pins=pins), node.inputs, inputs))
+        if types not in bodies:
+            bodies[types] = expand_function(node, types)
+        if (body := bodies[types]) is not None:
+            require_supported(body)
+            return body
+    raise UnsupportedError("wgonnx does not have this operator")
 
 
-def _declared(name: str, value: Value) -> ValueInfo | None:
+def _declared(name: str, value: Value, *, pins: bool) -> ValueInfo | None:
     if not isinstance(value, Tensor):
         return None
-    shape = tuple(size if isinstance(size, int) else None for size in value.shape)
+    shape = tuple(int(size) if pins or isinstance(size, int) else None for size in value.shape)
     return ValueInfo(name, value.dtype, shape)
 
 
