@@ -132,6 +132,16 @@ def test_a_size_too_intricate_to_follow_is_still_right(name):
     check(model_of(BELOW_THE_LIMITS[name]), X, {"x": np.ones((5, 2), np.float32)})
 
 
+@pytest.mark.parametrize("last", ["Flatten", "Transpose", "Size"])
+def test_a_product_of_many_sizes_is_not_multiplied_out(last):
+    """These sizes are sums, and their product would have 65,536 terms."""
+    shape = ", ".join(f"d{axis}" for axis in range(16))
+    graph = f"g (float[{shape}] x) => (y) {{ z = Pad(x, pads) y = {last}(z) }}"
+    model = parse(graph, pads=[0] * 16 + [-1] * 16)
+    check(model, {"x": random(3, *[2] * 15)}, {"x": random(*[2] * 15, 4)})
+    assert wgonnx.prepare(model).graph.output[0].type.tensor_type.HasField("shape")
+
+
 def test_a_chain_that_pauses_at_every_node_keeps_its_plans(monkeypatch):
     monkeypatch.setattr(program, "CACHED_SIGNATURES", 4)
     steps = (f"b{n} = Cast<to = 9>(v{n}) v{n + 1} = Compress(v{n}, b{n})" for n in range(8))
@@ -194,7 +204,7 @@ def test_an_unknown_rank_is_settled_in_a_few_cheap_samples():
     cost("?")
     with pytest.warns(RuntimeWarning, match="unresolved"):
         unranked = cost("")
-    assert unranked < 20 * cost("?, ?, ?, ?")
+    assert unranked < 3 * cost("?, ?, ?, ?")
 
 
 def test_a_large_weight_under_a_long_chain_of_views(monkeypatch):

@@ -344,6 +344,8 @@ def test_strict_refuses_what_stays_unresolved():
         "(float[a, b] x) => (y) { y = Squeeze(x) }",
         "(int64[n] s) => (y) { y = ConstantOfShape(s) }",
         "(float[] x, float[1, 1, 1] w) => (y) { y = Add(x, w) }",
+        "(float[] x, float[1, 1, 1, 1, 1, 1] w) => (y) { y = Add(x, w) }",
+        "(float[?, ?, ?] x, int64[?] image, int64[?] block) => (y) { y = Col2Im(x, image, block) }",
     ],
 )
 def test_a_rank_that_varies_is_not_made_up(graph):

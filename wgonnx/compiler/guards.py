@@ -14,11 +14,15 @@ MAX_CHAINED = 32
 
 
 class Guards:
-    """An oracle that answers from the present values, and remembers what it has said."""
+    """An oracle that answers from the present values, and remembers what it has said.
+
+    If it `pins`, its symbols are plain numbers, and the plan holds for those values alone.
+    """
 
     has_values = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, pins: bool = False) -> None:
+        self._pins = pins
         self.symbols: dict[Atom, int] = {}
         self._numbers: dict[str, int] = {}
         """The place of each symbol, by its name."""
@@ -26,7 +30,7 @@ class Guards:
         self._values: dict[Expr, int] = {}
         self._answers: dict[tuple[Expr, Relation], bool] = {}
 
-    def symbol(self, name: str, value: int) -> Expr:
+    def symbol(self, name: str, value: int) -> Dim:
         """A new symbol. Callers make literals of 0 and 1, which decide so much."""
         label = name
         while name in self._numbers:
@@ -36,7 +40,7 @@ class Guards:
         expr = dim.symbol(name, low=2)
         assert expr.atom is not None
         self.symbols[expr.atom] = value
-        return expr
+        return self.pin(expr) if self._pins else expr
 
     def holds(self, expr: Expr, relation: Relation) -> bool:
         value = self.hint(expr)

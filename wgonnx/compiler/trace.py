@@ -7,6 +7,7 @@ is a `Cursor`, from which a later trace can go on.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -138,10 +139,10 @@ def require_outputs(node: Node, count: int) -> None:
 
 def _check_limits(x: Tensor) -> None:
     require(x.rank <= MAX_RANK, f"its result has {x.rank} axes; the limit is {MAX_RANK}")
-    if max(map(dim.hint, (x.size, *x.shape))) > MAX_ELEMENTS:
-        shape = dim.show(map(dim.hint, x.shape))
+    shape = list(map(dim.hint, x.shape))
+    if max([math.prod(shape), *shape]) > MAX_ELEMENTS:
         raise MisfitError(
-            f"its result of shape {shape} is past the limit of {MAX_ELEMENTS:,} elements"
+            f"its result of shape {dim.show(shape)} is past the limit of {MAX_ELEMENTS:,} elements"
         )
 
 

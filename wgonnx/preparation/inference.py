@@ -146,9 +146,11 @@ class Inference(Tracer):
             return self._explored(node, inputs, unfolds=True)
         except TooOpenError:
             inputs = [blurred(value) for value in inputs]
+        except dim.TooIntricateError:
+            inputs = [resized(blurred(value), self._named) for value in inputs]
         try:
             return self._explored(node, inputs, unfolds=False)
-        except TooOpenError:
+        except (TooOpenError, dim.TooIntricateError):
             return self._sampled(node, inputs)
 
     def _explored(self, node: Node, inputs: list[Known], *, unfolds: bool) -> list[Known]:
@@ -166,16 +168,16 @@ class Inference(Tracer):
 
     def _sampled(self, node: Node, inputs: list[Known]) -> list[Known]:
         """Types and ranks from calls on made-up values. Every size gets a new name."""
-        samples = []
+        samples: list[list[Known]] = []
         for seed in range(MAX_SAMPLES):
-            path = Sample(self.facts, seed)
+            path = Sample(self.facts, seed, tries_large_ranks=len(samples) >= ENOUGH_SAMPLES)
             try:
                 with dim.consulting(path):
                     samples.append(_Call(self, path, node, inputs).results)
             except (WgonnxError, ContradictionError, TooOpenError):
                 continue
-            is_in_doubt = path.has_guessed_a_rank and not _ranks_vary(samples)
-            if len(samples) >= (ENOUGH_WITH_GUESSED_RANKS if is_in_doubt else ENOUGH_SAMPLES):
+            enough = ENOUGH_WITH_GUESSED_RANKS if path.has_guessed_a_rank else ENOUGH_SAMPLES
+            if len(samples) >= enough or _ranks_vary(samples):
                 break
         if not samples:
             return self._unresolved(node, f"{node}: it needs the values of its inputs")
@@ -227,6 +229,12 @@ class Inference(Tracer):
             size = self.shared.symbols.meaning(size, *dim.bounds(size))
         self.shared.tidy.add(size)
         return size
+
+    def _named(self, size: Dim) -> Dim:
+        """A symbol that stands for the size of an axis."""
+        if isinstance(size, int) or (size.atom is not None and not size.atom.args):
+            return size
+        return self.shared.symbols.meaning(size, 0, math.inf)
 
     def _followed(self, value: Known) -> Known:
         """A few unknown integers as symbols, which shape arithmetic can then carry along."""

@@ -34,8 +34,9 @@ MAX_CASE_DEPTH = 3
 """Symbols with cases that may be defined in terms of one another."""
 SAMPLED_VALUES = (-1, 0, 0, 1, 1, 1, 2, 2, 3, 4)
 """Likely to be valid as axes, steps, counts and sizes."""
-SAMPLED_RANKS = (0, 1, 2, 3, 4, 5, 12)
-"""The last shows whether a result's rank only hides that of a smaller operand."""
+SAMPLED_RANKS = (0, 1, 2, 3, 4, 5)
+LARGE_RANK = 12
+"""It shows whether a result's rank only hides that of a smaller operand, but is slow to try."""
 
 
 class TooOpenError(Exception):
@@ -143,16 +144,17 @@ class Path:
 class Sample(Path):
     """One path, with made-up values. It shows types and ranks, but proves nothing of sizes."""
 
-    def __init__(self, facts: Facts, seed: int) -> None:
+    def __init__(self, facts: Facts, seed: int, *, tries_large_ranks: bool) -> None:
         super().__init__(facts, unfolds=False)
         self.dice = Random(seed)
         self.has_guessed_a_rank = False
+        self._ranks = (*SAMPLED_RANKS, LARGE_RANK) if tries_large_ranks else SAMPLED_RANKS
         # Runs of equal sizes, as a Concat or a square kernel needs, rarely come up by chance.
         self._level = seed // 4 % 8 if seed % 4 == 0 else None
 
     def rank(self) -> int:
         self.has_guessed_a_rank = True
-        return self.dice.choice(SAMPLED_RANKS)
+        return self.dice.choice(self._ranks)
 
     def choose(self, count: int) -> int:
         first = super().choose(count)
@@ -257,7 +259,7 @@ def tidied(value: Dim, facts: Facts) -> Dim:
         return value
     try:
         outcome = explore(lambda path: path.unfolded(value), facts)
-    except (TooOpenError, ContradictionError, MisfitError):
+    except (TooOpenError, ContradictionError, MisfitError, dim.TooIntricateError):
         return value
     agreed = outcome.agreed([unfolded for _, unfolded in outcome.survivors])
     return value if agreed is None else min(value, agreed, key=lambda form: len(str(form)))

@@ -46,11 +46,16 @@ class Capture(Tracer):
     """`blame` is the error for shapes that do not fit: the feeds' fault, or the model's."""
 
     def __init__(
-        self, machine: Machine, weights: Weights, signature: Signature, blame: type[WgonnxError]
+        self,
+        machine: Machine,
+        weights: Weights,
+        signature: Signature,
+        blame: type[WgonnxError],
+        guards: Guards,
     ) -> None:
         super().__init__({}, weights)
         self._machine, self._signature, self._blame = machine, signature, blame
-        self._guards = Guards()
+        self._guards = guards
         self._symbols = [self._guards.symbol(label, size) for label, size in signature.symbols]
         self._readings: list[Reading] = []
         self._read: dict[int, Tensor] = {}

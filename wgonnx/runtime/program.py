@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
+from functools import partial
 
+from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.trace import Cursor, Weights
 from wgonnx.errors import WgonnxError
 from wgonnx.model import Graph
@@ -13,6 +15,7 @@ from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.plan import Plan
 from wgonnx.runtime.signature import Signature
 from wgonnx.runtime.values import Datum, OnDevice
+from wgonnx.tensor.dim import TooIntricateError
 
 CACHED_SIGNATURES = 256
 SIGNATURES_PER_PAUSE = 4
@@ -77,9 +80,11 @@ class Program:
         for plan in plans:
             if (symbols := plan.bind(signature)) is not None:
                 return plan, symbols
-        plan = Capture(self.machine, self._weights, signature, self._blame).plan(
-            cursor, state, kept
-        )
+        capture = partial(Capture, self.machine, self._weights, signature, self._blame)
+        try:
+            plan = capture(Guards()).plan(cursor, state, kept)
+        except TooIntricateError:
+            plan = capture(Guards(pins=True)).plan(cursor, state, kept)
         plans[:] = [plan, *plans[: PLANS_PER_SIGNATURE - 1]]
         symbols = plan.bind(signature)
         assert symbols is not None

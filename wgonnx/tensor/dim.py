@@ -25,12 +25,21 @@ from threading import Lock
 from typing import Any, Literal, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
+from wgonnx.errors import UnsupportedError
+
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Relation = Literal["==", ">="]
 
 # Layers repeat, and so does their arithmetic: most of it is answered from these caches.
 remember = lru_cache(maxsize=1 << 14)
+
+MAX_TERMS = 128
+"""Of a product of two sums. Each further factor would double them."""
+
+
+class TooIntricateError(UnsupportedError):
+    """A product is past `MAX_TERMS`. A run then takes plain numbers for its sizes."""
 
 
 class Oracle(Protocol):
@@ -342,6 +351,9 @@ def _add(a: Dim, b: Dim, sign: int) -> Dim:
 
 @remember
 def _multiply(a: Dim, b: Dim) -> Dim:
+    fewer, more = sorted(len(terms_of(factor)) for factor in (a, b))
+    if fewer > 1 and fewer * more > MAX_TERMS:
+        raise TooIntricateError("its sizes depend on too many others to be followed")
     terms: dict[Monomial, int] = {}
     for left, left_coefficient in terms_of(a):
         for right, right_coefficient in terms_of(b):
