@@ -152,8 +152,26 @@ def change_declaration(random, model, feeds):
             infos.append(info)
 
 
+def change_kind(random, model, feeds):
+    """Give a node a sequence or an empty optional in the place of a tensor."""
+    graph = random.choice(list(_graphs(model.graph)))
+    uses = [(at, n) for at, node in enumerate(graph.node) for n in range(len(node.input))]
+    if uses:
+        at, n = random.choice(uses)
+        names = graph.node[at].input
+        op = random.choice(["SequenceConstruct", "SequenceEmpty", "Optional"])
+        items, names[n] = [names[n]] * (op == "SequenceConstruct"), f"{names[n]}_{op}"
+        graph.node.insert(at, helper.make_node(op, items, [names[n]]))
+
+
+def forget_shapes(random, model, feeds):
+    for info in model.graph.input:
+        if info.type.HasField("tensor_type") and random.random() < 0.7:
+            info.type.tensor_type.ClearField("shape")
+
+
 CHANGES = [change_attribute] * 4 + [change_tensor] * 5
-CHANGES += [change_names, change_operator, change_declaration]
+CHANGES += [change_names, change_operator, change_declaration, change_kind, forget_shapes]
 
 
 def mutated(random, model, feeds):
