@@ -228,6 +228,17 @@ def test_a_trip_count_must_be_an_integer(trips):
         wgonnx.Session(model).run({"x": random(3)})
 
 
+def test_a_branch_with_too_few_outputs_is_named_even_after_a_pause():
+    model = parse("""g (bool c, float[k] x) => (y, z) {
+        y, z = If(c) <
+            then_branch = t () => (u) { u = NonZero(x) },
+            else_branch = e () => (v, w) { v = NonZero(x) w = Neg(x) }
+        >
+    }""")
+    with pytest.raises(wgonnx.ModelError, match="lists 2 outputs, but has 1"):
+        wgonnx.Session(model).run({"c": True, "x": random(3)})
+
+
 def test_the_branch_not_taken_may_be_invalid():
     model = parse("""g (bool c, float[k] x) => (y) {
         y = If(c) <

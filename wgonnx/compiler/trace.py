@@ -39,6 +39,9 @@ class Weights:
             self._stored.update(graph.weights)
             self._entered.add(graph)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._stored
+
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._tensors:
             self._tensors[name] = Constant(self._stored[name])
@@ -125,7 +128,7 @@ class Tracer:
         rows = [
             (role, repr(name), _described(self[name]))
             for role, name in zip(names, node.inputs, strict=True)
-            if name
+            if name in self.scope or name in self.weights  # A pause drops what is used up.
         ]
         widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
         table = "".join(f"\n  {a:{widths[0]}}  {b:{widths[1]}}  {c}" for a, b, c in rows)
