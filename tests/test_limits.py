@@ -4,6 +4,7 @@ import cProfile
 import sys
 import tracemalloc
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import Counting, assert_same, check, in_new_process, parse, random
 from wgonnx.compiler import memory
 from wgonnx.compiler.guards import Guards
 from wgonnx.model import limits
+from wgonnx.preparation import inference
 from wgonnx.runtime import program, weights
 from wgonnx.tensor import dim
 
@@ -205,6 +207,21 @@ def test_an_unknown_rank_is_settled_in_a_few_cheap_samples():
     with pytest.warns(RuntimeWarning, match="unresolved"):
         unranked = cost("")
     assert unranked < 3 * cost("?, ?, ?, ?")
+
+
+def test_samples_within_samples_do_not_multiply():
+    """The body is sampled for its axes, within samples of the rank of the Scan's state."""
+    model = parse("""g (float[] s, float[t, 2] x, int64[2] axes) => (y) { _, y = Scan(s, x) <
+        num_scan_inputs = 1,
+        body = b (a, p) => (a, r) {
+            u = Unsqueeze(p, axes) v = Unsqueeze(p, axes) w = Unsqueeze(p, axes) r = Sum(u, v, w)
+        }
+    > }""")
+    counted = mock.patch.object(inference, "Sample", wraps=inference.Sample)
+    with counted as sample, pytest.warns(RuntimeWarning, match="unresolved"):
+        (y,) = wgonnx.prepare(model).graph.output
+    assert 0 < sample.call_count < 600
+    assert y.type.tensor_type.elem_type == model.graph.input[0].type.tensor_type.elem_type
 
 
 def test_a_large_weight_under_a_long_chain_of_views(monkeypatch):

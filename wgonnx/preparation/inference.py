@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +30,7 @@ from wgonnx.preparation.values import (
     NoItems,
     Opaque,
     Outline,
+    common,
     joined,
     outline,
     resized,
@@ -45,6 +46,8 @@ MAX_FOLLOWED = 4
 MAX_LISTED = 256
 """A longer sequence is followed by its outline, since each node that takes it visits every item."""
 MAX_SAMPLES = 200
+MAX_NESTED_SAMPLES = 400
+"""Those of a node and of all in its body together, which would otherwise multiply."""
 ENOUGH_SAMPLES, ENOUGH_WITH_GUESSED_RANKS = 6, 40
 CALLS_PER_NODE, SPARE_CALLS = 100, 1000
 """Bounds the work on nested loops, each of which is traced a few times for each outer one."""
@@ -60,6 +63,7 @@ class Shared:
     """What the traces of a model and of all its subgraphs have in common."""
 
     calls_left: int
+    samples_taken: int = 0
     symbols: Symbols = field(default_factory=Symbols)
     scope: dict[str, Any] = field(default_factory=dict)
     weights: Weights = field(default_factory=Weights)
@@ -169,7 +173,13 @@ class Inference(Tracer):
     def _sampled(self, node: Node, inputs: list[Known]) -> list[Known]:
         """Types and ranks from calls on made-up values. Every size gets a new name."""
         samples: list[list[Known]] = []
+        last = self.shared.samples_taken + MAX_NESTED_SAMPLES
         for seed in range(MAX_SAMPLES):
+            if self.shared.samples_taken >= last:  # Too few were tried to prove a rank.
+                columns = zip(*samples, strict=False)
+                types = [replace(common([*map(outline, xs)]), shape=None) for xs in columns]
+                return [*types] or self._unresolved(node, f"{node}: {_UNKNOWN_RANK}")
+            self.shared.samples_taken += 1
             path = Sample(self.facts, seed, tries_large_ranks=len(samples) >= ENOUGH_SAMPLES)
             try:
                 with dim.consulting(path):
