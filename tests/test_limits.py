@@ -49,6 +49,9 @@ PAST_A_LIMIT = {
     "Pad": f"c = {ints(1, 2)} s = {ints(0, HUGE)} y = Pad(c, s)",
     "OneHot": f"c = {ints(1, 2)} d = {scalar(HUGE)} y = OneHot(c, d, c)",
     "Resize": f's = {ints(10**6, 10**6)} y = Resize(x, "", "", s)',
+    "a long shape": f"""s = {ints(10**9)} c = ConstantOfShape<value = int64[1] {{1}}>(s)
+        y = Reshape(x, c)""",
+    "many scales": f's = {ints(10**9)} c = ConstantOfShape(s) y = Resize(x, "", c)',
     "RandomNormal": f"y = RandomNormal<shape = [{HUGE}]>()",
     "HannWindow": f"s = {scalar(HUGE)} y = HannWindow(s)",
     "MelWeightMatrix": f"""s = {scalar(10**7)} f = Constant<value_float = 1.0>()
@@ -108,6 +111,9 @@ def test_tiny_models_stay_within_two_gibibytes():
         if name != "doubled strings":  # `prepare` never joins them.
             with pytest.raises(wgonnx.ModelError, match=r"limit|num_outputs"):
                 wgonnx.prepare(model_of(nodes), dims={"n": 2, "m": 3})
+    unranked = parse('g (float[?, ?, 4] x, float[] scales) => (y) { y = Resize(x, "", scales) }')
+    with pytest.warns(RuntimeWarning, match="'scales' does not declare"):
+        assert len(wgonnx.prepare(unranked).graph.output[0].type.tensor_type.shape.dim) == 3
     for nodes in BELOW_THE_LIMITS.values():
         model = model_of(nodes)
         assert wgonnx.Session(model).run(X)["y"].size <= 6

@@ -34,6 +34,9 @@ MAX_CHARACTERS = 2**28
 MAX_PIECES = 100_000
 """Tensors into which one node may split another."""
 
+MAX_SETTINGS = 100_000
+"""Values of an input that an op reads on the host: a shape, axes, scales, the sizes of a Split."""
+
 MAX_TABLE = 2**27
 """Entries of a table that an op works out on the host, such as the roots of a DFT."""
 
@@ -45,6 +48,12 @@ def check_strings(count: int) -> None:
     """Refuse a tensor of so many strings, if that is too many."""
     if count > MAX_STRINGS:
         raise ModelError(f"a tensor of {count:,} strings is past the limit of {MAX_STRINGS:,}")
+
+
+def check_settings(count: int) -> None:
+    """Refuse to read so many values on the host, if that is too many."""
+    if count > MAX_SETTINGS:
+        raise ModelError(f"it is given {count:,} sizes or scales; the limit is {MAX_SETTINGS:,}")
 
 
 def check_table(entries: int) -> None:

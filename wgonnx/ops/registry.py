@@ -33,7 +33,7 @@ from wgonnx.ops.refusals import REFUSED, refuse_complex
 from wgonnx.ops.string_views import Moves, has_varying_strings, on_every_run
 from wgonnx.tensor import Dim, Tensor, Value, constant, dtypes
 from wgonnx.tensor.leaves import Input
-from wgonnx.tensor.queries import array_of, dims_of
+from wgonnx.tensor.queries import array_of, dims_of, floats_of
 from wgonnx.tensor.sequences import is_sequence
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,7 +51,7 @@ def _ints(value: Any) -> tuple[int, ...]:
 
 
 def _floats(value: Any) -> tuple[float, ...]:
-    return tuple(map(float, array_of(value).flat if isinstance(value, Tensor) else value))
+    return tuple(floats_of(value) if isinstance(value, Tensor) else value)
 
 
 def _single(convert: Callable[[Any], Sequence[Any]]) -> Callable[[Any], Any]:

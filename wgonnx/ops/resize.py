@@ -14,7 +14,7 @@ from wgonnx.kernels.resample import ROUNDINGS, Filter, Ruler, interpolate, neare
 from wgonnx.ops.checks import distinct_axes
 from wgonnx.ops.registry import Dims, Floats, Ints, op
 from wgonnx.tensor import Dim, Tensor, dim, dtypes, functions, where
-from wgonnx.tensor.queries import array_of
+from wgonnx.tensor.queries import floats_of
 
 Ratio: TypeAlias = tuple[Dim, Dim]
 Span: TypeAlias = tuple[Fraction, Fraction]
@@ -145,7 +145,7 @@ def _simplest(value: float) -> Fraction:
 def _spans(roi: Tensor | None, count: int) -> list[Span]:
     if roi is None or roi.size == 0:
         return [_WHOLE] * count
-    ends = [float(end) for end in array_of(roi).flat]
+    ends = floats_of(roi)
     require(len(ends) == 2 * count, f"roi has {len(ends)} values, but needs {2 * count}")
     require(all(map(math.isfinite, ends)), f"roi {ends} is not finite")
     return [(_simplest(ends[n]), _simplest(ends[count + n])) for n in range(count)]

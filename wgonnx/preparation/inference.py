@@ -36,7 +36,7 @@ from wgonnx.preparation.values import (
     resized,
 )
 from wgonnx.tensor import Dim, Tensor, Value, constant, dim, dtypes, sizes
-from wgonnx.tensor.leaves import MAX_SIZES, Constant, Sizes
+from wgonnx.tensor.leaves import MAX_FOLDED, MAX_SIZES, Constant, Sizes
 from wgonnx.tensor.queries import Blank, hosted_by
 
 MAX_TEXT = 160
@@ -303,9 +303,12 @@ class _Call:
             return np.array([int(size) for size in x.host.flat], x.dtype).reshape(x.host.shape)
         if not isinstance(self._path, Sample):
             raise TooOpenError
+        shape = [int(size) for size in x.shape]
+        if not dim.is_fixed(x.shape) and math.prod(shape) > MAX_FOLDED:
+            raise TooOpenError  # These sizes are made up, and another sample has smaller ones.
         value = self._path.dice.choice((1, 2))
         filling = str(value) if x.dtype == dtypes.STRING else value
-        return np.broadcast_to(np.array(filling, x.dtype), [int(size) for size in x.shape])
+        return np.broadcast_to(np.array(filling, x.dtype), shape)
 
     def count(self, x: Tensor, *keep: Tensor) -> tuple[Dim, list[Tensor]]:
         return self._path.once(self._symbols.new) if x.host is None else x.host.item(), list(keep)

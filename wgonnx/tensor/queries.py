@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from wgonnx.errors import require
 from wgonnx.model.graph import Graph
-from wgonnx.tensor import dtypes
+from wgonnx.model.limits import check_settings
+from wgonnx.tensor import dim, dtypes
 from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dim import Dim
 from wgonnx.tensor.dtypes import DType
@@ -74,7 +75,13 @@ def hosted_by(owner: Host) -> Iterator[None]:
 
 def dims_of(x: Tensor) -> list[Dim]:
     require(not dtypes.is_float(x.dtype), f"expected integers, but got {x.dtype} values")
+    check_settings(dim.hint(x.size))
     return host().integers(x) if x.host is None else list(x.host.ravel().tolist())
+
+
+def floats_of(x: Tensor) -> list[float]:
+    check_settings(dim.hint(x.size))
+    return list(map(float, array_of(x).flat))
 
 
 def array_of(x: Tensor) -> NDArray[Any]:
