@@ -14,7 +14,7 @@ from support import Counting, assert_same, check, in_new_process, parse, random
 from wgonnx.compiler import memory
 from wgonnx.compiler.guards import Guards
 from wgonnx.model import limits
-from wgonnx.preparation import inference
+from wgonnx.preparation import inference, sampling
 from wgonnx.runtime import program, weights
 from wgonnx.tensor import dim
 
@@ -223,11 +223,23 @@ def test_samples_within_samples_do_not_multiply():
             u = Unsqueeze(p, axes) v = Unsqueeze(p, axes) w = Unsqueeze(p, axes) r = Sum(u, v, w)
         }
     > }""")
-    counted = mock.patch.object(inference, "Sample", wraps=inference.Sample)
+    counted = mock.patch.object(sampling, "Sample", wraps=sampling.Sample)
     with counted as sample, pytest.warns(RuntimeWarning, match="unresolved"):
         (y,) = wgonnx.prepare(model).graph.output
     assert 0 < sample.call_count < 600
     assert y.type.tensor_type.elem_type == model.graph.input[0].type.tensor_type.elem_type
+
+
+def test_a_node_with_many_paths_is_not_explored_in_every_sample_of_nested_scans():
+    body = "r0 = Reshape(a0, sizes)"
+    for n in range(3):
+        inner = f"b (a{n}, p{n}) => (d{n}, r{n}) {{ d{n} = Neg(a{n}) {body} }}"
+        body = f"c{n}, r{n + 1} = Scan(s, x) <num_scan_inputs = 1, body = {inner}>"
+    model = parse(f"g (float[] s, float[t, 2] x, int64[2] sizes) => (r3) {{ {body} }}")
+    counted = mock.patch.object(inference, "_Call", wraps=inference._Call)
+    with counted as call, pytest.warns(RuntimeWarning, match="unresolved"):
+        wgonnx.prepare(model)
+    assert 0 < call.call_count < 3 * sampling.MAX_NESTED_CALLS
 
 
 def test_a_large_weight_under_a_long_chain_of_views(monkeypatch):

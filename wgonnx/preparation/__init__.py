@@ -4,7 +4,7 @@
 
 symbols, facts, paths         sizes without values: what is known, and trying both answers
 values, stand_ins             tensors and containers of which only part is known
-inference, loops              the trace, and the fixed point of a Loop
+inference, loops, sampling    the trace, the fixed point of a Loop, and calls on made-up values
 findings                      its result, with names for the sizes that depend on data
 editing, folding, declaring   changes to the protobuf
 saving, pipeline              files, and all of it in order

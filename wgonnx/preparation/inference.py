@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from wgonnx.ops import registry
 from wgonnx.preparation import loops
 from wgonnx.preparation.facts import ContradictionError, Facts
 from wgonnx.preparation.paths import Path, Sample, TooOpenError, explore, is_refusal, tidied
+from wgonnx.preparation.sampling import Sampler
 from wgonnx.preparation.stand_ins import blurred, from_stand_in, stand_in
 from wgonnx.preparation.symbols import Symbols
 from wgonnx.preparation.values import (
@@ -30,7 +31,6 @@ from wgonnx.preparation.values import (
     NoItems,
     Opaque,
     Outline,
-    common,
     joined,
     outline,
     resized,
@@ -45,10 +45,6 @@ MAX_FOLLOWED = 4
 """Unknown integers get symbols up to this many, so that a shape built from them keeps the rest."""
 MAX_LISTED = 256
 """A longer sequence is followed by its outline, since each node that takes it visits every item."""
-MAX_SAMPLES = 200
-MAX_NESTED_SAMPLES = 400
-"""Those of a node and of all in its body together, which would otherwise multiply."""
-ENOUGH_SAMPLES, ENOUGH_WITH_GUESSED_RANKS = 6, 40
 CALLS_PER_NODE, SPARE_CALLS = 100, 1000
 """Bounds the work on nested loops, each of which is traced a few times for each outer one."""
 
@@ -63,7 +59,7 @@ class Shared:
     """What the traces of a model and of all its subgraphs have in common."""
 
     calls_left: int
-    samples_taken: int = 0
+    sampler: Sampler = field(default_factory=Sampler)
     symbols: Symbols = field(default_factory=Symbols)
     scope: dict[str, Any] = field(default_factory=dict)
     weights: Weights = field(default_factory=Weights)
@@ -172,23 +168,9 @@ class Inference(Tracer):
 
     def _sampled(self, node: Node, inputs: list[Known]) -> list[Known]:
         """Types and ranks from calls on made-up values. Every size gets a new name."""
-        samples: list[list[Known]] = []
-        last = self.shared.samples_taken + MAX_NESTED_SAMPLES
-        for seed in range(MAX_SAMPLES):
-            if self.shared.samples_taken >= last:  # Too few were tried to prove a rank.
-                columns = zip(*samples, strict=False)
-                types = [replace(common([*map(outline, xs)]), shape=None) for xs in columns]
-                return [*types] or self._unresolved(node, f"{node}: {_UNKNOWN_RANK}")
-            self.shared.samples_taken += 1
-            path = Sample(self.facts, seed, tries_large_ranks=len(samples) >= ENOUGH_SAMPLES)
-            try:
-                with dim.consulting(path):
-                    samples.append(_Call(self, path, node, inputs).results)
-            except (WgonnxError, ContradictionError, TooOpenError):
-                continue
-            enough = ENOUGH_WITH_GUESSED_RANKS if path.has_guessed_a_rank else ENOUGH_SAMPLES
-            if len(samples) >= enough or _ranks_vary(samples):
-                break
+        samples = self.shared.sampler.results(
+            lambda path: _Call(self, path, node, inputs).results, self.facts
+        )
         if not samples:
             return self._unresolved(node, f"{node}: it needs the values of its inputs")
         results = []
@@ -262,6 +244,7 @@ class _Call:
     def __init__(self, trace: Inference, path: Path, node: Node, inputs: list[Known]) -> None:
         self._trace, self._path, self._symbols = trace, path, trace.shared.symbols
         self.records: Records = {}
+        trace.shared.sampler.count_call()
         values: list[Any] = inputs
         if node.op not in _TAKE_OUTLINES:
             values = [stand_in(value, path) for value in inputs]
@@ -349,13 +332,6 @@ class _Call:
 def _lack(node: Node) -> str | None:
     culprit, lack = next(registry.unsupported(Graph("", (), (), (node,), {})), (None, None))
     return lack if culprit is node else None
-
-
-def _ranks_vary(samples: Sequence[Sequence[Known]]) -> bool:
-    """Whether no result has one rank throughout, which further samples could not change."""
-    columns = zip(*samples, strict=False)
-    ranks = ({x.rank for x in column if isinstance(x, Tensor)} for column in columns)
-    return all(len(seen) > 1 for seen in ranks)
 
 
 def _sources(node: Node) -> list[str]:
