@@ -1,16 +1,31 @@
 // y = a @ b, for software adapters, where a load costs far more than arithmetic and a barrier more
-// still. A workgroup is one SIMD vector of eight lanes. It owns `rows` rows of one panel of b,
+// still. A workgroup is one SIMD vector of eight lanes. It owns ROWS rows of one panel of b,
 // four columns to a lane, so that each load of b feeds many sums and all lanes share those of a.
-{% from "macros/gemm.wgsl" import accumulate %}
+{% include "macros/arithmetic.wgsl" %}
+{% include "macros/operands.wgsl" %}
+
+const ROWS = {{ tile.rows }};
 
 fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
-    let top = group % {{ tiles_down }} * {{ tile.rows }};
+    let top = group % {{ tiles_down }} * ROWS;
     let panel = group / {{ tiles_down }} % {{ tiles_across }};
     let stack = group / ({{ tiles_down }} * {{ tiles_across }});
     let last = {{ m }} - 1u;
-{% for r in range(tile.rows) %}
-    var {{ "sum" ~ r }} = vec4<{{ element }}>();
-{% endfor %}
+{% if tile.broadcast %}
+    // Each lane fetches one row in eight. A subgroup may hold only four lanes, which then fetch two.
+    var rows = array<Place, ROWS / 4u>();
+    @unroll for (var n = 0u; n < ROWS / 4u; n++) {
+        rows[n] = row_at(min(top + 4u * n + lane % subgroup_size, last));
+    }
+{% else %}
+    var rows = array<Place, ROWS>();
+    @unroll for (var r = 0u; r < ROWS; r++) {
+        rows[r] = row_at(min(top + r, last));
+    }
+{% endif %}
+    var sums = array<Sum, ROWS>();
+    let stride = depth_at(1u);
+    var depth = Place(0);
 {% if tile.prefetch %}
     var touched = 0u;
 {% endif %}
@@ -19,47 +34,47 @@ fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
 {% if tile.prefetch %}
         // Gathers do not start the CPU's prefetcher. Plain loads of each cache line ahead do.
         let ahead = 4u * min(k + 2u, {{ k_quads }} - 1u);
-{% for line in range(8) %}
-        touched |= bitcast<u32>(load4_b(stack, panel, ahead + {{ line // 2 }}, {{ line % 2 * 4 }}).x);
-{% endfor %}
-{% endif %}
-{% for part in "xyzw" %}
-        let b_{{ part }} = load4_b(stack, panel, 4u * k + {{ loop.index0 }}, lane);
-{% endfor %}
-{% for r in range(tile.rows) %}
-{% if not tile.broadcast %}
-        let {{ "a" ~ r }} = load4_a(stack, min(top + {{ r }}, last), k);
-{% else %}
-{% if r % 8 == 0 %}
-        // Each lane fetches one of eight rows. Subgroups hold four lanes at least.
-        let {{ "mine" ~ r }} = load4_a(stack, min(top + {{ r }} + lane % subgroup_size, last), k);
-        var {{ "rest" ~ r }} = {{ "mine" ~ r }};
-        if (subgroup_size < 8u) {
-            {{ "rest" ~ r }} = load4_a(stack, min(top + {{ r + 4 }} + lane % 4u, last), k);
+        @unroll for (var n = 0u; n < 8u; n++) {
+            touched |= bitcast<u32>(load4_b(stack, panel, ahead + n / 2u, n % 2u * 4u).x);
         }
 {% endif %}
-{% if r % 8 < 4 %}
-        let {{ "a" ~ r }} = subgroupBroadcast({{ "mine" ~ (r - r % 8) }}, {{ r % 8 }});
+        var b = array<Cell, 4>();
+        @unroll for (var part = 0u; part < 4u; part++) {
+            b[part] = load4_b(stack, panel, 4u * k + part, lane);
+        }
+{% if tile.broadcast %}
+        @unroll for (var n = 0u; n < ROWS / 8u; n++) {
+            let upper = cell_of_a(stack, rows[2u * n], depth);
+            var lower = upper;
+            if (subgroup_size < 8u) {
+                lower = cell_of_a(stack, rows[2u * n + 1u], depth);
+            }
+            @unroll for (var r = 0u; r < 4u; r++) {
+                sums[8u * n + r] = four_steps(subgroupBroadcast(upper, r), b, sums[8u * n + r]);
+                let a = subgroupShuffle(lower, (4u + r) % subgroup_size);
+                sums[8u * n + 4u + r] = four_steps(a, b, sums[8u * n + 4u + r]);
+            }
+        }
 {% else %}
-        let {{ "a" ~ r }} = subgroupShuffle({{ "rest" ~ (r - r % 8) }}, {{ r % 8 }} % subgroup_size);
+        @unroll for (var r = 0u; r < ROWS; r++) {
+            sums[r] = four_steps(cell_of_a(stack, rows[r], depth), b, sums[r]);
+        }
 {% endif %}
-{% endif %}
-        {{ accumulate("sum" ~ r, "a" ~ r, "b", element) }}
-{% endfor %}
+        depth = deeper(depth, stride);
     }
 
 {% if tile.prefetch %}
     // This never happens, which the compiler cannot know. So it keeps those loads.
     if (top > last) {
-        sum0 = vec4({{ element }}(touched));
+        sums[0] = Sum(vec4(touched));
     }
 {% endif %}
-    // A rolled loop, so that whatever is fused into the store is compiled once.
-    var sums = array({% for r in range(tile.rows) %}{{ "sum" ~ r }}, {% endfor %});
+    // A rolled loop over a copy, so that whatever is fused into the store is compiled once.
+    var results = sums;
     let quad = panel * LANES + lane;
     if (quad < {{ n_quads }}) {
-        for (var row = top; row < min(top + {{ tile.rows }}, {{ m }}); row++) {
-            store4_y(stack, row, quad, sums[row - top]);
+        for (var row = top; row < min(top + ROWS, {{ m }}); row++) {
+            store4_y(stack, row, quad, results[row - top]);
         }
     }
 }

@@ -1,101 +1,138 @@
-// y = a @ b, for real GPUs. A workgroup owns a tile of y and walks along K, passing slabs of a and
-// b through workgroup memory. Each invocation sums `rows` by `quads` vec4s in registers.
-{% from "macros/gemm.wgsl" import accumulate %}
+// y = a @ b, for real GPUs. A workgroup owns a tile of y and walks along K, or along one piece of
+// it, passing slabs of a and b through workgroup memory. Each lane sums ROWS by QUADS vec4s.
+//
+// Past the edge of a or b a lane loads the last row or column again. So no load waits behind a
+// branch, and all those of a slab are in flight together.
+{% include "macros/arithmetic.wgsl" %}
+{% include "macros/operands.wgsl" %}
 
-// In float16, a slab takes half the memory and is summed twice as fast. Slabs add up in float32.
-alias Cell = vec4<{% if halved %}f16{% else %}{{ element }}{% endif %}>;
-{% set sum = "slab_sum_" if halved else "sum_" %}
-
+const ROWS = {{ tile.rows }};
+const QUADS = {{ tile.quads }};
 const ACROSS = {{ tile.across }};
 const DOWN = LANES / ACROSS;
-const TILE_ROWS = DOWN * {{ tile.rows }};
-const TILE_QUADS = ACROSS * {{ tile.quads }};
+const TILE_ROWS = DOWN * ROWS;
+const TILE_QUADS = ACROSS * QUADS;
+const PANEL_QUADS = {{ panel // 4 }};
 const SLAB = {{ tile.depth // 4 }};
+
+// A lane fetches one depth of several rows of a, and one quad of several rows of b.
+const A_STRIDE = LANES / SLAB;
+const A_LOADS = TILE_ROWS / A_STRIDE;
+const B_STRIDE = LANES / TILE_QUADS;
+const B_LOADS = 4u * SLAB / B_STRIDE;
 
 // The spare column spreads the rows of a over the memory banks.
 var<workgroup> a_slab: array<Cell, TILE_ROWS * (SLAB + 1u)>;
 var<workgroup> b_slab: array<Cell, 4u * SLAB * TILE_QUADS>;
+{% if scaled %}
+// Each slab is one block of a quantised product, with a scale for each row and each column.
+var<workgroup> a_scales: array<f32, TILE_ROWS>;
+var<workgroup> b_scales: array<vec4f, TILE_QUADS>;
+{% endif %}
 
-fn fetch_a(stack: u32, top: u32, start: u32, slot: u32) {
-    let row = slot / SLAB;
-    let k = start + slot % SLAB;
-    var value = vec4<{{ element }}>();
-    if (top + row < {{ m }} && k < {{ k_quads }}) {
-        value = load4_a(stack, top + row, k);
-    }
-    if (row < TILE_ROWS) {
-        a_slab[slot + row] = Cell(value);
-    }
+// Where K ends within a slab, both operands become zeros: a zero would not cancel an infinity.
+fn is_inside(k: u32) -> bool { return {% if ragged %}k < {{ k_quads }}{% else %}true{% endif %}; }
+
+fn fetch_a(stack: u32, row: Place, depth: Place, k: u32) -> Cell {
+    let cell = cell_of_a(stack, row, select(Place(0), depth, is_inside(k)));
+    return Cell(select(Loaded(0), cell, is_inside(k)));
 }
 
-fn fetch_b(stack: u32, left: u32, start: u32, slot: u32) {
-    let k = 4u * start + slot / TILE_QUADS;
-    let quad = left + slot % TILE_QUADS;
-    var value = vec4<{{ element }}>();
-    if (k < 4u * {{ k_quads }} && quad < {{ n_quads }}) {
-        value = load4_b(stack, quad / {{ panel // 4 }}, k, quad % {{ panel // 4 }});
-    }
-    if (slot < 4u * SLAB * TILE_QUADS) {
-        b_slab[slot] = Cell(value);
-    }
+fn fetch_b(stack: u32, k: u32, quad: u32) -> Cell {
+    let inside = is_inside(k / 4u);
+    let cell = load4_b(stack, quad / PANEL_QUADS, select(0u, k, inside), quad % PANEL_QUADS);
+    return Cell(select(Loaded(0), cell, inside));
 }
 
-fn put(stack: u32, row: u32, quad: u32, value: vec4<{{ element }}>) {
-    if (row < {{ m }} && quad < {{ n_quads }}) {
-        store4_y(stack, row, quad, value);
+fn with_slab(before: array<Sum, ROWS * QUADS>, x: u32, y: u32) -> array<Sum, ROWS * QUADS> {
+    var sums = before;
+    for (var k = 0u; k < SLAB; k++) {
+        var b = array<array<Cell, 4>, QUADS>();
+        @unroll for (var q = 0u; q < QUADS; q++) {
+            @unroll for (var part = 0u; part < 4u; part++) {
+                b[q][part] = b_slab[(4u * k + part) * TILE_QUADS + q * ACROSS + x];
+            }
+        }
+        @unroll for (var r = 0u; r < ROWS; r++) {
+            let a = a_slab[(r * DOWN + y) * (SLAB + 1u) + k];
+            @unroll for (var q = 0u; q < QUADS; q++) {
+                sums[r * QUADS + q] = four_steps(a, b[q], sums[r * QUADS + q]);
+            }
+        }
     }
+    return sums;
 }
 
 fn kernel(group: u32, lane: u32) {
     let left = group % {{ tiles_across }} * TILE_QUADS;
     let top = group / {{ tiles_across }} % {{ tiles_down }} * TILE_ROWS;
-    let stack = group / ({{ tiles_across }} * {{ tiles_down }});
+    let piece = group / ({{ tiles_across }} * {{ tiles_down }});
+    let stack = piece / {{ pieces }};
+    let first = piece % {{ pieces }} * {{ piece_quads }};
+    let end = min(first + {{ piece_quads }}, {{ k_quads }});
     let x = lane % ACROSS;
     let y = lane / ACROSS;
-{% for r in range(tile.rows) %}
-{% for q in range(tile.quads) %}
-    var {{ "sum_" ~ r ~ "_" ~ q }} = vec4<{{ element }}>();
-{% endfor %}
-{% endfor %}
 
-    for (var start = 0u; start < {{ k_quads }}; start += SLAB) {
-{% for first in range(0, tile.height * tile.depth // 4, lanes) %}
-        fetch_a(stack, top, start, lane + {{ first }});
-{% endfor %}
-{% for first in range(0, tile.depth * tile.width // 4, lanes) %}
-        fetch_b(stack, left, start, lane + {{ first }});
-{% endfor %}
-        workgroupBarrier();
-{% for r in range(tile.rows) if halved %}
-{% for q in range(tile.quads) %}
-        var {{ sum ~ r ~ "_" ~ q }} = Cell(0);
-{% endfor %}
-{% endfor %}
-        for (var k = 0u; k < SLAB; k++) {
-{% for q in range(tile.quads) %}
-{% for part in "xyzw" %}
-            let {{ "b" ~ q ~ "_" ~ part }} =
-                b_slab[(4u * k + {{ loop.index0 }}) * TILE_QUADS + x + {{ q }} * ACROSS];
-{% endfor %}
-{% endfor %}
-{% for r in range(tile.rows) %}
-            let {{ "a" ~ r }} = a_slab[(y + {{ r }} * DOWN) * (SLAB + 1u) + k];
-{% for q in range(tile.quads) %}
-            {{ accumulate(sum ~ r ~ "_" ~ q, "a" ~ r, "b" ~ q, element) }}
-{% endfor %}
-{% endfor %}
+    var rows = array<Place, A_LOADS>();
+    @unroll for (var n = 0u; n < A_LOADS; n++) {
+        rows[n] = row_at(min(top + n * A_STRIDE + lane / SLAB, {{ m }} - 1u));
+    }
+    let quad = min(left + lane % TILE_QUADS, {{ n_quads }} - 1u);
+    let stride = depth_at(SLAB);
+    var depth = depth_at(first + lane % SLAB);
+{% set widens = scaled or arithmetic == "halves" %}
+    var sums = array<{% if widens %}vec4f{% else %}Sum{% endif %}, ROWS * QUADS>();
+
+    for (var start = first; start < end; start += SLAB) {
+        var a = array<Cell, A_LOADS>();
+        var b = array<Cell, B_LOADS>();
+        @unroll for (var n = 0u; n < A_LOADS; n++) {
+            a[n] = fetch_a(stack, rows[n], depth, start + lane % SLAB);
         }
-{% for r in range(tile.rows) if halved %}
-{% for q in range(tile.quads) %}
-        {{ "sum_" ~ r ~ "_" ~ q }} += vec4f({{ sum ~ r ~ "_" ~ q }});
-{% endfor %}
-{% endfor %}
+        @unroll for (var n = 0u; n < B_LOADS; n++) {
+            b[n] = fetch_b(stack, 4u * start + n * B_STRIDE + lane / TILE_QUADS, quad);
+        }
+{% if scaled %}
+        let a_scale = load_a_scales(min(top + lane % TILE_ROWS, {{ m }} - 1u), start / SLAB);
+        let b_scale = load4_b_scales(quad / PANEL_QUADS, start / SLAB, quad % PANEL_QUADS);
+        if (lane < TILE_ROWS) {
+            a_scales[lane] = a_scale;
+        }
+        if (lane < TILE_QUADS) {
+            b_scales[lane] = b_scale;
+        }
+{% endif %}
+        @unroll for (var n = 0u; n < A_LOADS; n++) {
+            a_slab[(n * A_STRIDE + lane / SLAB) * (SLAB + 1u) + lane % SLAB] = a[n];
+        }
+        @unroll for (var n = 0u; n < B_LOADS; n++) {
+            b_slab[n * LANES + lane] = b[n];
+        }
+        depth = deeper(depth, stride);
+        workgroupBarrier();
+
+{% if widens %}
+        // Only one slab is summed in the narrow type. Slabs add up in float32.
+        let slab = with_slab(array<Sum, ROWS * QUADS>(), x, y);
+        @unroll for (var n = 0u; n < ROWS * QUADS; n++) {
+{% if scaled %}
+            let scale = a_scales[n / QUADS * DOWN + y] * b_scales[n % QUADS * ACROSS + x];
+            sums[n] = fma(vec4f(slab[n]), scale, sums[n]);
+{% else %}
+            sums[n] += vec4f(slab[n]);
+{% endif %}
+        }
+{% else %}
+        sums = with_slab(sums, x, y);
+{% endif %}
         workgroupBarrier();
     }
 
-{% for r in range(tile.rows) %}
-{% for q in range(tile.quads) %}
-    put(stack, top + y + {{ r }} * DOWN, left + x + {{ q }} * ACROSS, {{ "sum_" ~ r ~ "_" ~ q }});
-{% endfor %}
-{% endfor %}
+    @unroll for (var n = 0u; n < ROWS * QUADS; n++) {
+        let row = top + n / QUADS * DOWN + y;
+        let column = left + n % QUADS * ACROSS + x;
+        if (row < {{ m }} && column < {{ n_quads }}) {
+            store4_y(piece, row, column, sums[n]);
+        }
+    }
 }

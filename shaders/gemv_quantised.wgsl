@@ -1,64 +1,42 @@
-// y = a @ b for one row at a time, where b holds codes of a few bits, packed along K into words.
-// Each invocation owns four columns. `across` of them sit side by side, and `down` split K.
-{% set per_word = 32 // bits %}
+{# The GEMV for a b that holds codes of a few bits, packed along K into words. #}
+{% extends "gemv.wgsl" %}
 
-const ACROSS = {{ team.across }};
-{% if team.down > 1 %}
-var<workgroup> partial: array<vec4f, LANES>;
-{% endif %}
+{% block stretch %}
+const BITS = {{ bits }};
+const WORDS = {{ depth * bits // 32 }};
+const CELLS_PER_WORD = 8u / BITS;
 
-// The product over `depth` steps of K that lie in one block, and so share a scale and a zero point.
-fn stretch(row: u32, panel: u32, quad: u32, number: u32) -> vec4f {
-    var sum = vec4f();
-    var a_sum = vec4f();
-{% for w in range(depth // per_word) %}
-    {
-        let word = number * {{ depth // per_word }} + {{ w }};
-        let words = load4_b(panel, word, quad);
-{% for q in range(per_word // 4) %}
-        let {{ "a" ~ q }} = load4_a(row, word * {{ per_word // 4 }} + {{ q }});
-        a_sum += {{ "a" ~ q }};
-{% for part in "xyzw" %}
-{% set shift = (4 * q + loop.index0) * bits %}
-        sum = fma(codes(words, {{ shift }}), vec4({{ "a" ~ q }}.{{ part }}), sum);
-{% endfor %}
-{% endfor %}
-    }
-{% endfor %}
-    let block = number / {{ block_size // depth }};
-    sum -= load4_zeros(panel, block, quad) * dot(a_sum, vec4(1.0));
-    return sum * load4_scales(panel, block, quad);
+fn codes(words: vec4u, place: u32) -> vec4f {
+    return vec4f(vec4i((words >> vec4(place * BITS)) & vec4((1u << BITS) - 1u)));
 }
 
-fn codes(words: vec4u, shift: u32) -> vec4f {
-    return vec4f(vec4i((words >> vec4(shift)) & vec4({{ 2 ** bits - 1 }})));
-}
-
-fn kernel(group: u32, lane: u32) {
-    let row = group % {{ rows }};
-    let first = group / {{ rows }} * ACROSS;
-    let panel = first / {{ panel // 4 }};
-    let quad = first + lane % ACROSS;
-    var sum = vec4f();
-{% if team.down == 1 %}
-    // All lanes are seen to load the same part of a, which a software adapter then does once.
-    for (var number = 0u; number < {{ stretches }}; number++) {
-{% else %}
-    for (var number = lane / ACROSS; number < {{ stretches }}; number += {{ team.down }}) {
-{% endif %}
-        sum += stretch(row, panel, quad % {{ panel // 4 }}, number);
-    }
-{% if team.down > 1 %}
-    partial[lane] = sum;
-    workgroupBarrier();
-{% endif %}
-
-    if (lane < ACROSS && quad < {{ n_quads }}) {
-{% if team.down > 1 %}
-        for (var other = lane + ACROSS; other < LANES; other += ACROSS) {
-            sum += partial[other];
+// A stretch lies in one block, so its scale and zero point are applied once, to its sum.
+fn with_stretch(before: Sums, rows: array<Row, ROWS>, panel: u32, quad: u32, number: u32) -> Sums {
+    var products = Sums();
+    var a_sums = Sums();
+    // With several rows, loading all of a stretch ahead would take too many registers.
+    {% if tile.rows == 1 %}@unroll {% endif %}for (var w = 0u; w < WORDS; w++) {
+        let word = number * WORDS + w;
+        let words = load4_b(0u, panel, word, quad);
+        @unroll for (var cell = 0u; cell < CELLS_PER_WORD; cell++) {
+            var b = array<Cell, 4>();
+            @unroll for (var part = 0u; part < 4u; part++) {
+                b[part] = codes(words, 4u * cell + part);
+            }
+            @unroll for (var r = 0u; r < ROWS; r++) {
+                let a = cell_of_a(rows[r], word * CELLS_PER_WORD + cell);
+                products[r] = four_steps(a, b, products[r]);
+                a_sums[r] += a;
+            }
         }
-{% endif %}
-        store4_y(row, quad, sum);
     }
+    let block = number / {{ block_size // depth }};
+    let zeros = load4_zeros(panel, block, quad);
+    let scales = load4_scales(panel, block, quad);
+    var sums = before;
+    @unroll for (var r = 0u; r < ROWS; r++) {
+        sums[r] = fma(products[r] - zeros * dot(a_sums[r], vec4(1.0)), scales, sums[r]);
+    }
+    return sums;
 }
+{% endblock %}

@@ -1,8 +1,9 @@
 // The softmax of each row of x, or its logarithm.
-{% from "macros/rows.wgsl" import cells %}
+{% from "macros/rows.wgsl" import cells with context %}
 {% from "macros/teams.wgsl" import team_fold with context %}
 
 const TEAM = {{ team.lanes }};
+alias Cell = {{ "vec4f" if by_fours else "f32" }};
 {{ cells(by_fours) }}
 {{ team_fold("team_sum", "a + b", team.lanes, team.subgroups and "subgroupAdd") }}
 {{ team_fold("team_max", "max(a, b)", team.lanes, team.subgroups and "subgroupMax") }}
@@ -44,9 +45,9 @@ fn kernel(group: u32, lane: u32) {
 
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
 {% if logarithm %}
-        store_cell(row, cell, (load_cell(row, cell) - peak) - log_total);
+        store{{ "4" if by_fours }}_y(row, cell, (load_cell(row, cell) - peak) - log_total);
 {% else %}
-        store_cell(row, cell, weight(load_cell(row, cell) - peak) / total);
+        store{{ "4" if by_fours }}_y(row, cell, weight(load_cell(row, cell) - peak) / total);
 {% endif %}
     }
 }

@@ -5,7 +5,7 @@ import json
 from cli_support import refusal, wgonnx
 from wgonnx.errors import DeviceError
 from wgonnx.gpu.device import Device
-from wgonnx.kernels import matmul
+from wgonnx.kernels import gemm, tiles
 from wgonnx.selftest.families import FAMILIES
 from wgonnx.selftest.runner import outcomes_of
 from wgonnx.wgsl.library import SHADERS
@@ -21,15 +21,15 @@ def test_it_passes_and_reaches_every_template():
 
 
 def test_one_wrong_variant_is_named(monkeypatch):
-    class Careless(matmul.RegisterTile):
+    class Careless(tiles.RegisterTile):
         height = 128  # More than its rows, so it leaves some out.
 
-    tiles = [matmul.RegisterTile(4), Careless(4), matmul.RegisterTile(1)]
-    monkeypatch.setattr(matmul, "tiles", lambda *_, **__: tiles)
+    offered = [tiles.RegisterTile(4), Careless(4), tiles.RegisterTile(1)]
+    monkeypatch.setattr(gemm, "tiles", lambda *_, **__: offered)
     status, out, _ = wgonnx("selftest", "matmul")
     assert status == 1
     assert out.count("FAILED") == 1
-    assert f"gemm: {tiles[1]}" in out
+    assert f"gemm: {offered[1]}" in out
     assert all(word in out for word in ("Adapter:", "Driver:", "wgpu 0."))
 
 

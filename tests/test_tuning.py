@@ -13,17 +13,18 @@ import wgonnx
 from cli_support import printed, report, saved
 from support import Counting, assert_same, ort_oracle, parse, random
 from wgonnx.gpu.device import default_device
-from wgonnx.kernels import matmul
+from wgonnx.kernels import gemm, matmul
+from wgonnx.kernels.tiles import RegisterTile
 from wgonnx.runtime import choices
 from wgonnx.runtime.choices import Choice, Choices, Problem
 from wgonnx.tuning import search
 
 FEEDS = {"x": random(20, 8)}
-DEFAULT, OTHER, THIRD = (matmul.RegisterTile(rows) for rows in (1, 2, 3))
+DEFAULT, OTHER, THIRD = (RegisterTile(rows) for rows in (1, 2, 3))
 
 
 @dataclass(frozen=True)
-class Careless(matmul.RegisterTile):
+class Careless(RegisterTile):
     """Its tiles lie further apart than they are high, so it leaves rows out."""
 
     @property
@@ -75,7 +76,7 @@ def times(monkeypatch):
             clock, laps = real(machine, run)
             return clock, [retimed(*item) for item in enumerate(filter(is_product, laps))]
 
-        monkeypatch.setattr(matmul, "tiles", lambda *_, **__: list(seconds))
+        monkeypatch.setattr(gemm, "tiles", lambda *_, **__: list(seconds))
         monkeypatch.setattr(search, "timed", timed)
 
     return offer
@@ -102,13 +103,12 @@ def test_winners_serve_every_later_session(times, seconds, winners, monkeypatch)
 
 
 def test_problems_within_a_variant_are_tuned_too(times, monkeypatch):
-    gemm = matmul.gemm
-
     def padded_or_not(target, a, *others, **options):
         rows = a.shape[1]
         if target.choose("padding", a.shape, [False, True]):
-            return gemm(target, a.pad_to(1, 8 * rows), *others, **options).slice(1, 0, rows)
-        return gemm(target, a, *others, **options)
+            padded = a.pad_to(1, 8 * rows)
+            return gemm.gemm(target, padded, *others, **options).slice(1, 0, rows)
+        return gemm.gemm(target, a, *others, **options)
 
     def seconds(lap):
         is_padded = "8" in str(dict(lap.dispatch.kernel.parameters)["m"])

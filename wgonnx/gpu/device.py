@@ -17,7 +17,7 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 
 from wgonnx.errors import DeviceError, InputError, UnsupportedError
-from wgonnx.gpu import adapters, stops
+from wgonnx.gpu import adapters, shortcuts, stops
 from wgonnx.gpu.queue import COPY_DST, COPY_SRC, STORAGE, UNIFORM, Queue
 from wgonnx.wgsl.workgroup import workgroup_bytes
 
@@ -60,6 +60,8 @@ class Layout:
     has_sizes: bool
     writable: tuple[bool, ...]
     has_steps: bool
+    in_range: bool = False
+    """Whether the shader keeps within them by itself."""
 
 
 _wrappers: WeakValueDictionary[int, Device] = WeakValueDictionary()
@@ -78,6 +80,8 @@ class Device:
         self.description = adapters.describe(self.info)
         self.limits: dict[str, int] = dict(raw.limits)
         self.features = frozenset(raw.features)
+        self.checks_all = os.environ.get("WGONNX_CHECKED") == "1"
+        """Whether wgpu checks the indices even of shaders that keep in range by themselves."""
         self.counts: Counter[str] = Counter()
         """How many pipelines, bind groups, buffers, dispatches, submits and readbacks so far."""
         self.pipeline = lru_cache(CACHED_PIPELINES)(self._create_pipeline)
@@ -170,7 +174,9 @@ class Device:
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, f"{name}-{digest}.wgsl").write_text(source, encoding="utf-8")
         self.counts["pipelines"] += 1
-        module = self.raw.create_shader_module(label=name, code=source)
+        unchecked = layout.in_range and not self.checks_all
+        create = shortcuts.unchecked_modules() if unchecked else shortcuts.checked_module
+        module = create(self.raw, name, source)
         return self.raw.create_compute_pipeline(
             label=name,
             layout=self._bindings(layout)[1],

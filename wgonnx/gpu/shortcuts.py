@@ -83,3 +83,37 @@ def record_plainly(
     compute_pass.set_pipeline(pipeline)
     compute_pass.set_bind_group(0, bind_group)
     compute_pass.dispatch_workgroups(columns, rows)
+
+
+CreateModule = Callable[[Any, str, str], Any]
+
+
+@cache
+def unchecked_modules() -> CreateModule:
+    """`create(device, label, source)`, for a shader that keeps its own indices in range.
+
+    wgpu clamps each index and gives each loop a counter, which also keeps drivers from unrolling
+    it. wgpu-native can leave both out, but wgpu-py has no word for that.
+    """
+    try:
+        from wgpu.backends.wgpu_native import _api
+
+        create_trusted = _api.libf.wgpuDeviceCreateShaderModuleTrusted
+        new, view, module = _api.new_struct_p, _api.to_c_string_view, _api.GPUShaderModule
+        cast, is_wgsl = _api.ffi.cast, _api.lib.WGPUSType_ShaderSourceWGSL
+    except (ImportError, AttributeError):
+        return checked_module
+
+    def create(device: Any, label: str, source: str) -> Any:
+        text = new("WGPUShaderSourceWGSL *", code=view(source))
+        text.chain.sType = is_wgsl
+        chain = cast("WGPUChainedStruct *", text)
+        descriptor = new("WGPUShaderModuleDescriptor *", label=view(label), nextInChain=chain)
+        no_checks = 0
+        return module(label, create_trusted(device._internal, descriptor, no_checks), device)
+
+    return create
+
+
+def checked_module(device: Any, label: str, source: str) -> Any:
+    return device.create_shader_module(label=label, code=source)

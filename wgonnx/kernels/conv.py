@@ -8,8 +8,18 @@ matrix product with a view of the input's windows, so no im2col buffer exists.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from wgonnx.errors import require, require_fit
+from wgonnx.kernels.gemm import MAX_DEPTH
+from wgonnx.kernels.integer_dots import (
+    Codes,
+    codes_of,
+    four_of,
+    in_words,
+    product_of_words,
+    wants_dots,
+)
 from wgonnx.kernels.layout import contiguous, in_quads, packed
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.winograd import Winograd
@@ -56,29 +66,39 @@ def convolution(
 ) -> Tensor:
     x, pads = _without_explicit_padding(x, pads)
     x, w = x.move(1, -1), w.move(1, -1)
+    taps, widths = w.shape[1:-1], [(0, 0), *pads, (0, 0)]
+    places, shape = dim.product([x.shape[0], *counts]), [x.shape[0], *counts, w.shape[0]]
+    depthwise = groups > 1 and w.shape[-1] == 1 and taps[-1] <= MAX_UNROLLED_TAPS
+    depthwise = depthwise and dtypes.on_device(x.dtype).itemsize == 4
+
+    def windows(x: Tensor) -> Tensor:
+        """[batch, counts..., taps..., channels]. The depthwise kernel slides on the last axis."""
+        spatial = len(taps) - depthwise
+        for axis in reversed(range(spatial)):
+            x = x.windows(1 + axis, counts[axis], taps[axis], strides[axis], dilations[axis])
+        end = 1 + 2 * spatial
+        return x.permute([0, *range(1, end, 2), *range(2, end, 2), *range(end, x.rank)])
+
+    if not depthwise and (codes := _codes(target, x, w, places, groups)):
+        image, b = codes
+        words = image.codes.pad(widths, four_of(image.zero))
+        a = replace(image, codes=_rows(windows(words), places, groups))
+        y = product_of_words(target, a, b, b.codes.shape[1], x.dtype)
+        return y.swap(0, 1).reshape(shape).move(-1, 1)
     if groups == 1 and not dim.multiple_of(x.shape[-1], 4):
         x, w = in_quads(x).stored(), in_quads(w)
-    x = contiguous(x).pad([(0, 0), *pads, (0, 0)])
-    taps = w.shape[1:-1]
+    x = contiguous(x).pad(widths)
     plain = groups == 1 and {*strides, *dilations} == {1} and dtypes.is_float(x.dtype)
     if plain and dim.same_shape(taps, (3, 3)) and w.constant:
-        sizes = [dim.product([x.shape[0], *counts]), x.shape[-1], w.shape[0]]
+        sizes = [places, x.shape[-1], w.shape[0]]
         method = target.choose("conv3x3", sizes, ["direct", Winograd(4), Winograd(2)])
         if isinstance(method, Winograd):
             return method.convolve(x, w).move(-1, 1)
-    depthwise = groups > 1 and w.shape[-1] == 1 and taps[-1] <= MAX_UNROLLED_TAPS
-    depthwise = depthwise and dtypes.on_device(x.dtype).itemsize == 4
-    # [batch, count, tap, count, tap, ..., channels]. The depthwise kernel slides on the last axis.
-    spatial = len(taps) - depthwise
-    for axis in reversed(range(spatial)):
-        x = x.windows(1 + axis, counts[axis], taps[axis], strides[axis], dilations[axis])
-    end = 1 + 2 * spatial
-    x = x.permute([0, *range(1, end, 2), *range(2, end, 2), *range(end, x.rank)])
     if depthwise:
-        y = _depthwise(target, x, w, counts, strides[-1], dilations[-1])
+        y = _depthwise(target, windows(x), w, counts, strides[-1], dilations[-1])
     else:
-        y = _as_product(x, w, dim.product([x.shape[0], *counts]), groups)
-    return y.reshape([x.shape[0], *counts, w.shape[0]]).move(-1, 1)
+        y = matmul(_rows(windows(x), places, groups), _columns(w, groups)).swap(0, 1)
+    return y.reshape(shape).move(-1, 1)
 
 
 def _without_explicit_padding(
@@ -93,11 +113,41 @@ def _without_explicit_padding(
     return x.source, tuple((a + at, b + whole - at - size) for (a, b), at, size, whole in axes)
 
 
-def _as_product(windows: Tensor, w: Tensor, places: Dim, groups: int) -> Tensor:
-    taps, channels = dim.product(w.shape[1:-1]), w.shape[-1]
-    a = windows.reshape([places, taps, groups, channels]).move(2, 0)
-    b = w.reshape([groups, w.shape[0] // groups, taps * channels]).swap(1, 2)
-    return matmul(a.reshape([groups, places, taps * channels]), b).swap(0, 1)
+def _rows(windows: Tensor, places: Dim, groups: int) -> Tensor:
+    """[groups, places, taps * channels of a group]."""
+    *outer, channels = windows.shape
+    grouped = windows.reshape([*outer, groups, channels // groups]).move(-2, 0)
+    return grouped.reshape([groups, places, dim.product(grouped.shape[windows.rank // 2 + 1 :])])
+
+
+def _columns(w: Tensor, groups: int) -> Tensor:
+    """[groups, taps * channels of a group, features of a group]."""
+    return w.reshape([groups, w.shape[0] // groups, dim.product(w.shape[1:])]).swap(1, 2)
+
+
+def _codes(
+    target: Target, x: Tensor, w: Tensor, places: Dim, groups: int
+) -> tuple[Codes, Codes] | None:
+    """For integer dot products: the image as words of signed bytes, and the weights as columns."""
+    image, weights, channels = codes_of(x), codes_of(w), w.shape[-1]
+    if not (image and weights and isinstance(channels, int) and (groups == 1 or channels % 4 == 0)):
+        return None
+    # Whole quads of words load the quickest, unless they would be mostly padding.
+    unit = 16 if groups == 1 and channels > 8 else 4
+    channels = -(-channels // unit) * unit
+    depth = dim.product(w.shape[1:-1]) * channels
+    even = image.is_even_along(range(x.rank)) and weights.is_even_along(range(1, w.rank))
+    if not even or depth > MAX_DEPTH:
+        return None
+    if not wants_dots(target, "byte convolution", [places, depth, w.shape[0]]):
+        return None
+    image = image.with_parameters(lambda part: part.reshape([]))
+    padded = image.codes.pad_to(-1, groups * channels, image.zero.cast(image.codes.dtype))
+    columns = weights.with_parameters(lambda p: _columns(p, 1 if p.size == 1 else groups))
+    return (
+        replace(image, codes=image.signed(in_words(padded)).stored(), zero=image.signed_zero),
+        replace(columns, codes=_columns(weights.codes.pad_to(-1, channels), groups)),
+    )
 
 
 def _depthwise(
@@ -120,6 +170,7 @@ def _depthwise(
         reread=["x"],
         unbaked=["runs", "count", "width", "quads"],
         work=lines * count * w.size,
+        in_range=True,
         x=x,
         w=packed(w, taps_first) if w.constant else taps_first(w).stored(),
         y=Out([lines, count, features], x.dtype),

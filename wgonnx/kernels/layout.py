@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from wgonnx.tensor import Operand, Tensor, dim, dtypes, functions, views
+from wgonnx.tensor import Operand, Shape, Tensor, dim, dtypes, functions, views
 from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.core import postorder
+from wgonnx.tensor.dim import Atom, Expr
 from wgonnx.tensor.division import ravel
 from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.joins import Pad
 from wgonnx.tensor.leaves import MAX_FOLDED, Constant
 
+MAX_LOOKS = 6
+"""How many steps back to look for a broadcast."""
 _DEQUANTISING = (functions.add, functions.subtract, functions.multiply)
 
 
@@ -28,6 +31,25 @@ def _address(x: Tensor, place: tuple[int, ...]) -> int:
         place = tuple(map(dim.hint, x.locate(place)))
         x = x.source
     return dim.hint(ravel(place, x.shape))
+
+
+def unrepeated(x: Tensor) -> Tensor:
+    """`x` cut to one element along each axis on which it is seen only to repeat."""
+    places = tuple(dim.index(f"axis{axis}", size) for axis, size in enumerate(x.shape))
+    used = _indices_used(x, places, MAX_LOOKS)
+    for axis, place in enumerate(places):
+        if isinstance(place, Expr) and place.atom not in used:
+            x = x.slice(axis, 0, 1)
+    return x
+
+
+def _indices_used(x: Tensor, place: Shape, looks: int) -> set[Atom]:
+    for _ in range(looks):
+        if isinstance(x, views.Mapping):
+            x, place = x.source, x.locate(place)
+    if looks and isinstance(x, Map):
+        return set().union(*(_indices_used(source, place, looks - 1) for source in x.sources))
+    return set().union(*map(dim.indices_in, place))
 
 
 def contiguous(x: Tensor) -> Tensor:

@@ -1,33 +1,24 @@
 """Products with weights of 2, 4 or 8 bits, quantised in blocks along K.
 
-The codes stay packed, a word for several steps of K, in the panels that GEMM reads. A prompt
-goes through GEMM with a load that dequantises, and a single token through a GEMV of its own.
+The codes stay packed, a word for several steps of K, in the panels that GEMM reads. A few tokens
+go through a GEMV of their own. A prompt goes through GEMM, with a load that dequantises or, where
+the model allows 8-bit activations, with integer dot products.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 
+from wgonnx.kernels.gemm import gemm, gemv, tiled
+from wgonnx.kernels.integer_dots import wants_dots
 from wgonnx.kernels.layout import in_pieces
-from wgonnx.kernels.matmul import PANEL, gemm
-from wgonnx.tensor import Dim, Function, Out, Primitive, Target, Tensor, arange, dim, full, launch
-from wgonnx.tensor.dtypes import FLOAT32, UINT8, bits
+from wgonnx.kernels.tiles import MAX_TEAM_ROWS, PANEL, block_tiles, teams
+from wgonnx.tensor import Function, Out, Primitive, Target, Tensor, arange, dim, full, launch_all
+from wgonnx.tensor.dtypes import FLOAT32, UINT8, UINT32, bits
 from wgonnx.tensor.views import Words
 
-MAX_GEMV_ROWS = 4
 DEPTH = 32
-"""Steps of K in one pass of the GEMV's loop, if a block has as many."""
-WIDE = 4096
-"""With so many columns, a workgroup for each panel is enough to keep a GPU busy."""
-
-
-@dataclass(frozen=True)
-class Team:
-    """A workgroup of the GEMV: `across` quads of columns, each with `down` lanes along K."""
-
-    across: int
-    down: int
+"""Steps of K in a stretch of the GEMV, if a block has as many, and in a block of activations."""
 
 
 @cache
@@ -69,48 +60,90 @@ def blocked_product(
     *,
     width: int,
     block_size: int,
+    in_bytes: bool,
 ) -> Tensor:
-    """[..., K] times stored weights, given with a row for each column: [N, bytes], [N, blocks]."""
+    """[..., K] times stored weights, given with a row for each column: [N, bytes], [N, blocks].
+
+    With `in_bytes`, `a` may be rounded to 8 bits.
+    """
     n, k = scales.shape[0], scales.shape[1] * block_size
     m, shape = dim.product(a.shape[:-1]), [*a.shape[:-1], n]
-    a = a.reshape([m, a.shape[-1]]).pad_to(1, k)
-    words, scales = _in_panels(Words(codes)), _in_panels(scales)
-    zeros = None if zeros is None else _in_panels(zeros)
-    if m > MAX_GEMV_ROWS:
-        centred = unpacked(words, width, 1) - zero_points(zeros, scales, width, 1, block_size)
-        panels = centred * scales.repeat(1, block_size).cast(FLOAT32)
-        return gemm(target, a.unsqueeze(0), panels.unsqueeze(0), n, is_packed=True).reshape(shape)
-    team = target.choose("quantised gemv", [m, k, n], _teams(target, n))
-    depth, quads = min(DEPTH, block_size), dim.ceil_div(n, 4)
-    return launch(
-        "gemv_quantised.wgsl",
-        workgroups=m * dim.ceil_div(quads, team.across),
-        lanes=team.across * team.down,
-        reread=["a"],
-        work=m * k * n,
-        a=a,
-        b=words,
-        scales=scales,
-        zeros=zero_points(zeros, scales, width, 1),
-        y=Out([m, n], a.dtype),
-        team=team,
+    a, y = a.reshape([1, m, a.shape[-1]]).pad_to(2, k), Out([1, m, n], a.dtype)
+    words, scales = in_panels(Words(codes)), in_panels(scales)
+    zeros = None if zeros is None else in_panels(zeros)
+    if m <= MAX_TEAM_ROWS:
+        depth = min(DEPTH, block_size)
+        team = target.choose("quantised gemv", [m, k, n], teams(target, 1, m, k // depth, n))
+        return gemv(
+            "gemv_quantised.wgsl",
+            target,
+            team,
+            a,
+            words.unsqueeze(0),
+            y,
+            reread=[],
+            arithmetic="plain",
+            scales=scales,
+            zeros=zero_points(zeros, scales, width, 1),
+            bits=width,
+            block_size=block_size,
+            depth=depth,
+            stretches=k // depth,
+        ).reshape(shape)
+    # A code less its zero point must fit a signed byte.
+    fits = zeros is None or (zeros.dtype == UINT8 and width < 8)
+    if in_bytes and fits and block_size >= DEPTH and wants_dots(target, "block product", [m, k, n]):
+        return _with_dots(target, a, words, scales, zeros, y, width).reshape(shape)
+    centred = unpacked(words, width, 1) - zero_points(zeros, scales, width, 1, block_size)
+    panels = centred * scales.repeat(1, block_size).cast(FLOAT32)
+    return gemm(target, a, panels.unsqueeze(0), n, is_packed=True).reshape(shape)
+
+
+def _with_dots(
+    target: Target,
+    a: Tensor,
+    words: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    y: Out,
+    width: int,
+) -> Tensor:
+    (_, m, n), k, phases = y.shape, a.shape[-1], 8 // width
+    blocks = k // DEPTH
+    a_words, a_scales = launch_all(
+        "quantise_blocks.wgsl",
+        items=m * blocks,
+        in_range=True,
+        x=a.reshape([m * blocks, DEPTH]),
+        words=Out([m * blocks, DEPTH // 4], UINT32),
+        scales=Out([m * blocks], FLOAT32),
         bits=width,
-        block_size=block_size,
-        depth=depth,
-        stretches=k // depth,
-        panel=PANEL,
-        rows=m,
-        n_quads=quads,
-    ).reshape(shape)
+    )
+    # Each word of codes makes `phases` words of bytes.
+    panels, count, _ = words.shape
+    phase = arange(phases).unsqueeze(1).expand([panels, count, phases, PANEL])
+    times = int(k // 4 // scales.shape[1])
+    centres = zero_points(zeros, scales, width, 1, times)
+    b = _centred_bytes(width)(phase.reshape(centres.shape), centres, words.repeat(1, phases))
+    return tiled(
+        target.choose("block gemm", [m, k, n], block_tiles(target, m, k, n)),
+        a_words.reshape([1, m, k // 4]),
+        b.unsqueeze(0),
+        y,
+        reread=[],
+        arithmetic="dots",
+        a_scales=a_scales.reshape([m, blocks]),
+        b_scales=scales.repeat(1, blocks // scales.shape[1]),
+        work=m * k * n,
+    )
 
 
-def _teams(target: Target, n: Dim) -> list[Team]:
-    """The default comes first. None has been measured on a real GPU."""
-    alone, wide, narrow = Team(8, 1), Team(8, 8), Team(2, 32)
-    best = alone if target.family == "cpu" else wide if n >= WIDE else narrow
-    return list(dict.fromkeys([best, wide, narrow, Team(8, 16), Team(4, 32), alone]))
+@cache
+def _centred_bytes(width: int) -> Function:
+    code = f"centred_bytes({{2}}, u32({{0}}), {width}u, u32({{1}}))"
+    return Function("centred bytes", u32=code, free=2)
 
 
-def _in_panels(x: Tensor) -> Tensor:
+def in_panels(x: Tensor) -> Tensor:
     """[N, length] stored as [panels, length, PANEL]."""
     return in_pieces(x, 0, PANEL).swap(1, 2).stored()

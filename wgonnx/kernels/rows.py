@@ -7,15 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from wgonnx.errors import require
+from wgonnx.kernels.defaults import defaults_for
 from wgonnx.kernels.layout import is_contiguous
 from wgonnx.kernels.reduce import mean, reduce, total
-from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, dtypes, functions, launch
-from wgonnx.tensor.launches import LANES
+from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, dtypes, functions, launch, views
+from wgonnx.tensor.elementwise import Map
+from wgonnx.tensor.launches import LANES, Launch, Result
+from wgonnx.tensor.leaves import Hole
 
 MAX_WIDTH = 1 << 17
 """One workgroup would take too long over a wider row, so that is left to staged reductions."""
 MAX_TRIPS = 4096
 """Elements of a row that one lane takes."""
+MAX_NORM_STEPS = 8
+"""How far back from a product to look for a normalisation."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,12 @@ class Team:
 
     lanes: int
     subgroups: bool = False
+
+
+@dataclass(frozen=True)
+class Norm:
+    centre: bool
+    epsilon: float
 
 
 def softmax(x: Tensor, axes: Iterable[int], *, logarithm: bool = False) -> Tensor:
@@ -62,6 +73,31 @@ def normalised_rows(
     return (wide / functions.sqrt(mean(wide * wide, axes, keep=True) + epsilon)).cast(x.dtype)
 
 
+def normalised_in_place(a: Tensor) -> tuple[Tensor, Tensor, Norm] | None:
+    """Takes apart a lowered normalisation of rows, with at most a gain and a bias after it.
+
+    Returns what was normalised, `a` with a `Hole` in the place of the norm, and the kind of norm.
+    """
+    width = a.shape[-1]
+
+    def traced(x: Tensor, weights: int, steps: int) -> tuple[Launch, Tensor] | None:
+        if isinstance(x, Result) and x.launch.kernel.template == "normalise.wgsl":
+            return (x.launch, Hole(x.shape, x.dtype)) if dim.same(x.shape[-1], width) else None
+        varying = [source for source in x.sources if not source.constant]
+        weights -= len(x.sources) - 1
+        if not isinstance(x, Map | views.Reshape) or len(varying) != 1 or min(weights, steps) < 0:
+            return None
+        if found := traced(varying[0], weights, steps - 1):
+            return found[0], x.rebuilt([s if s.constant else found[1] for s in x.sources])
+        return None
+
+    if not (found := traced(a, 2, MAX_NORM_STEPS)):
+        return None
+    norm, tied = found
+    options = dict(norm.kernel.parameters)
+    return norm.sources[0], tied, Norm(options["centre"], options["epsilon"])
+
+
 def _fits(x: Tensor, axes: tuple[int, ...]) -> bool:
     return dim.product(x.shape[axis] for axis in axes) <= MAX_WIDTH
 
@@ -82,6 +118,7 @@ def _on_rows(
         workgroups=dim.ceil_div(rows, lanes // team.lanes),
         lanes=lanes,
         work=3 * x.size,
+        in_range=True,
         x=matrix,
         y=Out(matrix.shape, x.dtype),
         rows=rows,
@@ -105,10 +142,11 @@ def _teams(target: Target, x: Tensor) -> list[Team]:
     else:
         best = 8 if dim.hint(width) <= 128 else LANES if dim.hint(width) <= 4096 else 256
     counts = dict.fromkeys([best, LANES, 256, 8, 1])
+    preferred = defaults_for(target).subgroups
     return [
         Team(count, subgroups)
         for count in counts
-        for subgroups in (True, False)
+        for subgroups in (preferred, not preferred)
         if count == LANES or width <= count * MAX_TRIPS
         if not subgroups or (count >= LANES and "subgroup" in target.features)
     ]

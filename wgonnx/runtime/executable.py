@@ -149,7 +149,8 @@ class Executable:
             self._ranges[sizes] = len(self._words)
             spare = [0] * (-len(sizes) % (UNIFORM_ALIGNMENT // 4))
             self._words += map(self._number, [*sizes, *spare])
-        layout = Layout(bool(sizes), (*writable, *[True] * shader.has_faults), shader.has_steps)
+        writable += [True] * shader.has_faults
+        layout = Layout(bool(sizes), tuple(writable), shader.has_steps, kernel.in_range)
         traffic = sum(storage.bytes for storage, _ in shader.buffers)
         work = kernel.work + WORK_PER_BYTE * traffic + WORK_PER_COMMAND
         return Step(

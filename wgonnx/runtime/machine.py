@@ -50,6 +50,7 @@ def target_of(device: Device) -> Target:
     return Target(
         family=family,
         caps_loops=is_software(device.info),
+        adapter=device.description,
         features=device.features,
         max_bindings=min(limits["max-storage-buffers-per-shader-stage"], MAX_BINDINGS),
         max_binding_bytes=largest // 256 * 256,

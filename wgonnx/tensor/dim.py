@@ -229,6 +229,12 @@ def is_indexed(value: Dim) -> bool:
     return isinstance(value, Expr) and value.indexed
 
 
+def indices_in(value: Dim) -> set[Atom]:
+    atoms = [atom for monomial, _ in terms_of(value) for atom in monomial if atom.indexed]
+    inner = (indices_in(argument) for atom in atoms for argument in atom.args)
+    return {atom for atom in atoms if atom.kind == "index"}.union(*inner)
+
+
 def is_fixed(values: Iterable[Dim]) -> bool:
     return not any(isinstance(value, Expr) for value in values)
 

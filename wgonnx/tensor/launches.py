@@ -51,6 +51,7 @@ class Kernel:
     unbaked: tuple[str, ...] = ()
     steps: Dim = 1
     work: Dim = 0
+    in_range: bool = False
 
 
 class Launch(Tensor):
@@ -94,6 +95,7 @@ def launch_all(
     unbaked: Sequence[str] = (),
     steps: Dim = 1,
     work: Dim = 0,
+    in_range: bool = False,
     **arguments: Any,
 ) -> list[Tensor]:
     """Run a template, and return a tensor for each `Out` among the arguments.
@@ -109,6 +111,7 @@ def launch_all(
         Layers of different sizes then share one pipeline, which is slow to compile.
     steps: run it this many times in turn; `step_number()` counts them.
     work: about how many multiply-adds a step takes, where that is far more than its outputs.
+    in_range: all its indices and loops are bounded by sizes alone, so wgpu need not check them.
     """
     inputs = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
     outputs = {name: x for name, x in arguments.items() if isinstance(x, Out)}
@@ -133,6 +136,7 @@ def launch_all(
         unbaked=tuple(unbaked),
         steps=steps,
         work=work,
+        in_range=in_range,
     )
     call = Launch(kernel, [*inputs.values(), *starts.values()])
     return [Result(call, *output) for output in kernel.outputs]
@@ -152,6 +156,8 @@ class Target:
     """'gpu', or 'cpu' for a software adapter."""
     caps_loops: bool = True
     """Whether it may be old lavapipe, whose loops give up after 65,535 passes in all."""
+    adapter: str = ""
+    """Its name and back end, as in 'Apple M2 (Metal, integrated GPU)'."""
     features: frozenset[str] = frozenset()
     precision: str = "float32"
     """With 'float16', matrix products may round their weights and their partial sums."""

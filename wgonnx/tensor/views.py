@@ -285,6 +285,11 @@ def under(x: Tensor, *kinds: type[View]) -> Tensor:
     return x
 
 
+def transplanted(x: Tensor, base: Tensor, other: Tensor) -> Tensor:
+    """The same views as lead from `base` to `x`, of another tensor of that shape."""
+    return other if x is base else x.rebuilt([transplanted(x.sources[0], base, other)])
+
+
 def located(x: Tensor, coordinates: Shape) -> tuple[Tensor, Shape]:
     """The tensor under the mappings of `x`, and where in it an element of `x` lies."""
     while isinstance(x, Mapping):

@@ -38,6 +38,8 @@ class Body:
         self._bindings, self._storages, self._opened = bindings, storages, opened
         self._known: ChainMap[Hashable, Any] = ChainMap()
         self._names = 0
+        self._may_stray = False
+        """Whether the elements being read may lie outside their tensor, and so go unused."""
 
     def add(self, statement: str) -> None:
         self.lines.append("    " * len(self._known.maps) + statement)
@@ -92,19 +94,27 @@ class Body:
         return list(values)
 
     def read(self, storage: Storage, places: Places) -> list[str]:
-        binding, tensor = self._bindings.of(storage), storage.tensor
+        tensor = storage.tensor
         values = []
         for address in (ravel(place, tensor.shape) for place in places):
             if storage.packed:
                 count = 32 // storage.packed
-                word = self.let(binding.call("get", self.index(address // count)))
+                word = self._cell(storage, "get", address, count)
                 values.append(self.let(_unpack(word, self.index(address % count), tensor.dtype)))
             elif len(places) > 1 and storage.bits == 32 and isinstance(address % 4, int):
-                quad = self.let(binding.call("get4", self.index(address // 4)))
+                quad = self._cell(storage, "get4", address, 4)
                 values.append(f"{quad}.{'xyzw'[address % 4]}")
             else:
-                values.append(self.let(binding.call("get", self.index(address))))
+                values.append(self._cell(storage, "get", address, 1))
         return values
+
+    def _cell(self, storage: Storage, verb: str, address: Dim, count: int) -> str:
+        """Read the `count` elements among which `address` lies."""
+        at = self.index(address // count)
+        if self._may_stray:
+            last = (storage.tensor.size - 1) // count
+            at = f"min({at}, {self._bindings.word(last, (storage, count))})"
+        return self.let(self._bindings.of(storage).call(verb, at))
 
     def _compute(self, tensor: Tensor, places: Places) -> list[str]:
         if tensor in self._storages and tensor is not self._opened:
@@ -123,7 +133,7 @@ class Body:
                 found = map(partial(self._coordinates, places=places), axes, source.shape)
                 return self.values(source, tuple(zip(*found, strict=True)))
             case Hole():
-                return ["value"]
+                return ["value"] if len(places) == 1 else [f"value.{part}" for part in "xyzw"]
             case Iota():
                 return [self.let(f"i32({self.let(self.index(place[0]))})") for place in places]
             case Sizes():
@@ -152,7 +162,7 @@ class Body:
         return base in self._storages and base is not self._opened
 
     def _padded(self, tensor: Pad, places: Places) -> list[str]:
-        """Reads first and chooses afterwards, since WebGPU makes a read past a buffer harmless.
+        """Reads first, from an address that is held inside the buffer, and chooses afterwards.
 
         Branches would split up vec4 loads, and SwiftShader takes exponential time over many.
         """
@@ -160,7 +170,9 @@ class Body:
         tests = [self._inside(place, source.shape, start, tensor.shape) for place in places]
         (fill,) = self.values(tensor.sources[1], ((),))
         wanted = tuple(place for place, test in zip(places, tests, strict=True) if test != "false")
+        outer, self._may_stray = self._may_stray, True
         found = iter(self.values(source, _moved(wanted, start)))
+        self._may_stray = outer
         return [
             fill
             if test == "false"

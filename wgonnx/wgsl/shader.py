@@ -81,7 +81,7 @@ def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
     sliced_entry = f"{_SLICES}\n\n{_entry_point(kernel, rendered, bindings, sliced=True)}"
     has_steps = not dim.same(kernel.steps, 1) or "step_number()" in rendered.text
     sections = [bindings.text(), *[_STEPS] * has_steps, *functions, rendered.text, entry]
-    source = "\n\n".join([f"const LANES = {kernel.lanes}u;", *sections])
+    source = "\n\n".join(sections)
     if "<f16>" in source:
         source = f"enable f16;\n\n{source}"
     return Shader(
@@ -137,7 +137,7 @@ class _Accessors:
         body = Body(self.bindings, self.storages, None if output else self.dispatch.opened)
         returns = ""
         if verb.startswith(("load", "apply")):
-            parameters += ["value: f32"] * (verb == "apply")
+            parameters += [f"value: {'vec4f' if by_fours else 'f32'}"] * verb.startswith("apply")
             values = self._load(body, tensor, output, places)
             body.add(f"return {value_type}({', '.join(values)});")
             returns = f" -> {value_type}"

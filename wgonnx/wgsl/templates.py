@@ -22,8 +22,9 @@ from wgonnx.tensor.dim import Dim, Expr
 from wgonnx.tensor.dtypes import DType
 from wgonnx.tensor.launches import Code, Kernel
 from wgonnx.wgsl.library import SHADERS, without_comments
+from wgonnx.wgsl.unrolling import unrolled
 
-_ACCESSOR = re.compile(r"\b(apply|load4?|store4?|atomic[A-Z][A-Za-z]+)_(\w+)\(")
+_ACCESSOR = re.compile(r"\b(apply4?|load4?|store4?|atomic[A-Z][A-Za-z]+)_(\w+)\(")
 _SIZES = "sizes used"
 
 
@@ -66,13 +67,14 @@ class _Uniform:
 def render(kernel: Kernel) -> Rendered:
     sizes: dict[Expr | _Uniform, int] = {}
     variables = {name: _shielded(value) for name, value in kernel.parameters}
-    variables.update({name: _Uniform(name, variables[name]) for name in kernel.unbaked})
+    variables.update({name: _unbaked(name, variables[name]) for name in kernel.unbaked})
     template = _environment().get_template(kernel.template)
     text = without_comments(template.render({**variables, "lanes": kernel.lanes, _SIZES: sizes}))
+    text = unrolled(f"const LANES = {kernel.lanes}u;\n\n{text.strip()}")
     names = {*kernel.inputs, *(name for name, _, _ in kernel.outputs)}
     accessors = {(verb, name): None for verb, name in _ACCESSOR.findall(text) if name in names}
     values = tuple(size.value if isinstance(size, _Uniform) else size for size in sizes)
-    return Rendered(text.strip(), values, tuple(accessors))
+    return Rendered(text, values, tuple(accessors))
 
 
 def literal(value: Any, dtype: DType) -> str:
@@ -89,6 +91,12 @@ def literal(value: Any, dtype: DType) -> str:
             return f"{int(value)}u"
         case _:
             return f"vec2u({int(value) % 2**32}u, {int(value) % 2**64 >> 32}u)"
+
+
+def _unbaked(name: str, value: Dim | tuple[Dim, ...]) -> _Uniform | tuple[_Uniform, ...]:
+    if isinstance(value, tuple):
+        return tuple(_Uniform(f"{name} {number}", size) for number, size in enumerate(value))
+    return _Uniform(name, value)
 
 
 def _shielded(value: Any) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.matmul import MAX_DEPTH, matmul
+from wgonnx.kernels.gemm import MAX_DEPTH
+from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.quantised import blocked_product, unpacked, zero_points
 from wgonnx.ops.checks import in_range, require_floats
 from wgonnx.ops.microsoft import DOMAIN
@@ -29,7 +30,9 @@ def MatMulNBits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """Limits: sums are float32 whatever `accuracy_level` says. No weights packed for CUDA."""
+    """Limits: `accuracy_level` 4 allows 8-bit activations; the others all mean float32. No weights
+    packed for CUDA.
+    """
     _require_format(bits, block_size)
     require(not weight_prepacked, "its weights are packed for CUDA; export them unpacked")
     require(b.dtype == UINT8 and dtypes.is_float(a.dtype), "A must be floats, and B uint8")
@@ -45,7 +48,8 @@ def MatMulNBits(
             length = (blocks * bits + 7) // 8 if zero_points.dtype == UINT8 else blocks
             parts.append(_rows("zero_points", zero_points, N, length))
         if g_idx is None and K <= MAX_DEPTH and b.constant and is_arrangement(b):
-            y = blocked_product(shape, a.dtype, a, *parts, width=bits, block_size=block_size)
+            form = {"width": bits, "block_size": block_size, "in_bytes": accuracy_level == 4}
+            y = blocked_product(shape, a.dtype, a, *parts, **form)
         else:
             weights = _dequantised(*parts, width=bits, block_size=block_size, groups=g_idx, k=K)
             y = matmul(a.cast(FLOAT32), weights.swap(0, 1)).cast(a.dtype)
