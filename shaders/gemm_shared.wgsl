@@ -26,8 +26,8 @@ var<workgroup> a_slab: array<Cell, TILE_ROWS * (SLAB + 1u)>;
 var<workgroup> b_slab: array<Cell, 4u * SLAB * TILE_QUADS>;
 {% if scaled %}
 // Each slab is one block of a quantised product, with a scale for each row and each column.
-var<workgroup> a_scales: array<f32, TILE_ROWS>;
-var<workgroup> b_scales: array<vec4f, TILE_QUADS>;
+var<workgroup> a_scales: array<f32, LANES>;
+var<workgroup> b_scales: array<vec4f, LANES>;
 {% endif %}
 
 // Where K ends within a slab, both operands become zeros: a zero would not cancel an infinity.
@@ -93,14 +93,9 @@ fn kernel(group: u32, lane: u32) {
             b[n] = fetch_b(stack, 4u * start + n * B_STRIDE + lane / TILE_QUADS, quad);
         }
 {% if scaled %}
-        let a_scale = load_a_scales(min(top + lane % TILE_ROWS, {{ m }} - 1u), start / SLAB);
-        let b_scale = load4_b_scales(quad / PANEL_QUADS, start / SLAB, quad % PANEL_QUADS);
-        if (lane < TILE_ROWS) {
-            a_scales[lane] = a_scale;
-        }
-        if (lane < TILE_QUADS) {
-            b_scales[lane] = b_scale;
-        }
+        let block = start / SLAB;
+        a_scales[lane] = load_a_scales(min(top + lane % TILE_ROWS, {{ m }} - 1u), block);
+        b_scales[lane] = load4_b_scales(quad / PANEL_QUADS, block, quad % PANEL_QUADS);
 {% endif %}
         @unroll for (var n = 0u; n < A_LOADS; n++) {
             a_slab[(n * A_STRIDE + lane / SLAB) * (SLAB + 1u) + lane % SLAB] = a[n];

@@ -6,8 +6,10 @@ const BITS = {{ bits }};
 const WORDS = {{ depth * bits // 32 }};
 const CELLS_PER_WORD = 8u / BITS;
 
+// Codes are first masked to bytes, which GPUs turn into floats in one instruction.
 fn codes(words: vec4u, place: u32) -> vec4f {
-    return vec4f(vec4i((words >> vec4(place * BITS)) & vec4((1u << BITS) - 1u)));
+    let bytes = (words >> vec4(place * BITS % 8u)) & vec4(((1u << BITS) - 1u) * 0x01010101u);
+    return vec4f(vec4i((bytes >> vec4(place * BITS / 8u * 8u)) & vec4(0xffu)));
 }
 
 // A stretch lies in one block, so its scale and zero point are applied once, to its sum.

@@ -59,15 +59,11 @@ def test_large_heads_and_long_sequences(family):
 
 @pytest.mark.parametrize("caps_loops", [False, True])
 def test_a_long_prompt_splits_its_keys_only_where_loops_are_capped(retarget, caps_loops):
-    chosen = {}
-    retarget(
-        family="gpu",
-        caps_loops=caps_loops,
-        chooser=lambda kernel, sizes, variants: chosen.setdefault(kernel, variants[0]),
-    )
-    inputs = [random(1, 1, 256, 4), random(1, 1, 8200, 4), random(1, 1, 8200, 4, low=0)]
-    check_node("Attention", inputs, opset=23)
-    assert chosen["attention"].split_keys == caps_loops
+    retarget(family="gpu", caps_loops=caps_loops)
+    inputs = [random(1, 1, 4200, 4), random(1, 1, 8200, 4), random(1, 1, 8200, 4, low=0)]
+    session = check_node("Attention", inputs, opset=23)
+    names = [step.dispatch.name for step in session._program.plans[0].executable.steps]
+    assert ("attention-merge" in names) == caps_loops
 
 
 def test_memory_grows_linearly_with_the_sequence():

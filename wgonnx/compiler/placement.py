@@ -13,8 +13,8 @@ from wgonnx.tensor import Target, Tensor, dim, dtypes, views
 from wgonnx.tensor.core import postorder
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
-from wgonnx.tensor.launches import Launch, Result
-from wgonnx.tensor.leaves import Constant, Hole, Input
+from wgonnx.tensor.launches import Launch, Result, on_holes
+from wgonnx.tensor.leaves import Constant, Input
 from wgonnx.wgsl.storage import Storage
 
 CHEAP_STEPS = 12
@@ -47,7 +47,7 @@ class Placement:
         """The one dispatch that needs a tensor, or None if several do."""
 
         self.order = postorder(roots)
-        self._tied = _on_holes(self.order)
+        self._tied = on_holes(self.order)
         if not target.fuses:
             self.demanded.update(x for x in self.order if _is_work(x) and x not in self._tied)
         self._avoid_repeated_work()
@@ -191,15 +191,6 @@ class Placement:
         self._store(chain.pop())
         for step in reversed(chain[1:]):
             self._measure(step)
-
-
-def _on_holes(order: Sequence[Tensor]) -> set[Tensor]:
-    """The work that is built on a value in a kernel's registers, and so cannot be stored."""
-    tied: set[Tensor] = set()
-    for x in order:
-        if isinstance(x, Hole) or not (isinstance(x, Launch) or tied.isdisjoint(x.sources)):
-            tied.add(x)
-    return tied
 
 
 def _masks(order: Sequence[Tensor], tied: set[Tensor]) -> set[Tensor]:

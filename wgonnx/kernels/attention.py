@@ -1,4 +1,4 @@
-"""Attention in one kernel, whose memory grows linearly with the sequence.
+"""Attention that never stores its scores, so that its memory grows linearly with the sequence.
 
 Whatever a model does to its scores before the softmax (scales, masks, biases, caps) is
 elementwise, and is fused into the kernel as a function of one score.
@@ -7,9 +7,11 @@ elementwise, and is fused into the kernel as a function of one score.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from wgonnx.errors import require, require_fit
+from wgonnx.kernels.attention_variants import Tiled, pieces_of, variants
+from wgonnx.kernels.layout import unrepeated
+from wgonnx.kernels.masks import MIN_KEYS, reach_of
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.rows import softmax
 from wgonnx.tensor import (
@@ -26,27 +28,14 @@ from wgonnx.tensor import (
     maths,
     where,
 )
+from wgonnx.tensor.dtypes import FLOAT32
 from wgonnx.tensor.joins import require_same_type
 from wgonnx.tensor.leaves import Hole
 
 MAX_HEAD_SIZE = 256
-"""The kernel holds a query and its sum in registers. Larger heads are computed step by step."""
-MAX_KEYS_PER_LANE = 8192
-"""Old lavapipe's budget of loop passes allows no more, and nor does speed if queries are few."""
-MANY_QUERIES = 256
-"""So many fill a GPU with a lane for each, however long the keys. Not measured on a real one."""
-STAGING_BYTES = 12 << 10
-"""Workgroup memory for keys and values, out of the 16 KiB that WebGPU guarantees."""
-
-
-@dataclass(frozen=True)
-class Variant:
-    lanes: int
-    queries: int = 1
-    """For each lane."""
-    staged: int = 0
-    """How many keys and values at a time pass through workgroup memory."""
-    split_keys: bool = False
+"""The kernels hold a row's sum in registers. Larger heads are computed step by step."""
+MAX_GROUP = 128
+"""Of query heads that read their key head together."""
 
 
 def attention(
@@ -104,45 +93,79 @@ def fused(
         return full(shape, 0, v.dtype)
     stacks, heads = dim.product(q.shape[:-3]), dim.product(q.shape[-3:-2])
     q, k, v, scores = (x.reshape([stacks, heads, *x.shape[-2:]]) for x in (q, k, v, scores))
-    rows, length = scores.shape[-2:]
+    queries, length = scores.shape[-2:]
+    group = _group_size(k, v)
+    key_heads, rows = heads // group, queries * group
     key_quads, value_quads = (int(dim.ceil_div(x.shape[-1], 4)) for x in (k, v))
-    choices = _variants(target, rows, length, key_quads + value_quads)
+    choices = variants(target, stacks * key_heads, rows, length, key_quads, value_quads)
     variant = target.choose("attention", [*scores.shape, 4 * key_quads], choices)
-    blocks = rows if variant.split_keys else dim.ceil_div(rows, variant.lanes * variant.queries)
-    y = launch(
-        "attention.wgsl",
-        workgroups=stacks * heads * blocks,
+    blocks = dim.ceil_div(rows, variant.rows)
+    piece_length, most = pieces_of(target, variant, stacks * key_heads * blocks, length)
+    pieces = 1 if most is None else dim.ceil_div(length, piece_length)
+    key_quads = dim.ceil_div(key_quads, variant.granule) * variant.granule
+    reach = reach_of(scores)
+    # Models join the heads next, so they are written side by side.
+    y = Out([stacks, queries, heads, v.shape[-1]], v.dtype)
+    sums = launch(
+        variant.template,
+        workgroups=stacks * key_heads * blocks * pieces,
         lanes=variant.lanes,
-        reread=["k", "v"],
+        reread=["k", "v", "q"] if isinstance(variant, Tiled) else ["k", "v"],
+        unbaked=["one"] if isinstance(variant, Tiled) and variant.rolled else [],
         work=scores.size * 4 * (key_quads + value_quads),
-        q=q,
-        k=k,
-        v=v,
+        in_range=True,
+        q=q.pad_to(-1, 4 * key_quads),
+        k=k.slice(1, 0, key_heads, group).pad_to(-1, 4 * key_quads),
+        v=v.slice(1, 0, key_heads, group),
         scores=scores,
-        # Models join the heads next, so they are written side by side.
-        y=Out([stacks, rows, heads, v.shape[-1]], v.dtype),
+        reach=reach,
+        y=y if most is None else Out([*y.shape[:3], most, 4 * value_quads + 4], FLOAT32),
         variant=variant,
-        heads=heads,
+        element=FLOAT32,
+        arithmetic="plain",
+        one=1,
+        group=group,
+        key_heads=key_heads,
         rows=rows,
         blocks=blocks,
         length=length,
+        pieces=pieces,
+        piece_length=piece_length,
         key_quads=key_quads,
         value_quads=value_quads,
+        skips_from=None if reach is None else MIN_KEYS,
+        merged_later=most is not None,
         zero_if_masked=zero_if_masked,
     )
-    return y.swap(1, 2).reshape(shape)
+    if most is not None:
+        sums = _merged(sums, pieces, y, zero_if_masked=zero_if_masked)
+    return sums.swap(1, 2).reshape(shape)
 
 
-def _variants(target: Target, rows: Dim, length: Dim, quads: int) -> list[Variant]:
-    staged = min(32, STAGING_BYTES // (16 * quads))
-    by_keys = [Variant(lanes, split_keys=True) for lanes in (64, 8, 128)]
-    by_queries = [Variant(64, staged=staged), Variant(32, staged=staged), Variant(64)]
-    by_queries += [Variant(8), Variant(8, queries=2)]
-    if length > MAX_KEYS_PER_LANE and (target.caps_loops or rows < MANY_QUERIES):
-        return [variant for variant in by_keys if variant.lanes >= 64]
-    on_cpu = target.family == "cpu"
-    if isinstance(rows, int) and rows <= 4:
-        best = Variant(8 if on_cpu else 64, split_keys=True)
-    else:
-        best = Variant(8, queries=2) if on_cpu else Variant(64, staged=staged)
-    return list(dict.fromkeys([best, *by_queries, *by_keys]))
+def _group_size(k: Tensor, v: Tensor) -> int:
+    """How many neighbouring heads are seen to have the same keys and values."""
+    heads = k.shape[1]
+
+    def repeats(x: Tensor, size: int) -> bool:
+        grouped = x.reshape([x.shape[0], heads // size, size, *x.shape[2:]])
+        return dim.same(unrepeated(grouped).shape[2], 1)
+
+    sizes = range(min(heads, MAX_GROUP), 1, -1) if isinstance(heads, int) else ()
+    return next((n for n in sizes if heads % n == 0 and repeats(k, n) and repeats(v, n)), 1)
+
+
+def _merged(parts: Tensor, pieces: Dim, y: Out, *, zero_if_masked: bool) -> Tensor:
+    rows, quads = dim.product(y.shape[:-1]), int(parts.shape[-1]) // 4 - 1
+    across = 1 << (quads - 1).bit_length()
+    return launch(
+        "attention/merge.wgsl",
+        workgroups=rows,
+        lanes=min(16 * across, 256),
+        in_range=True,
+        x=parts.reshape([rows, *parts.shape[-2:]]),
+        y=Out([rows, y.shape[-1]], y.dtype),
+        pieces=pieces,
+        value_quads=quads,
+        across=across,
+        zero_if_masked=zero_if_masked,
+    ).reshape(y.shape)

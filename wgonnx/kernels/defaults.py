@@ -23,6 +23,8 @@ class Defaults:
     """A pattern that is looked for in the adapter's name."""
     sums: int
     """The most that a lane of a matrix product holds in registers."""
+    rolled: bool
+    """Whether loops over workgroup memory must stay rolled, lest the compiler spill."""
     subgroups: bool
     """Whether the lanes that share a row pool their sums with subgroup operations."""
     integer_dots: bool
@@ -32,11 +34,11 @@ class Defaults:
 
 # fmt: off
 TABLE = (
-    Defaults("AMD|Radeon", sums=64, subgroups=True, integer_dots=True, evidence=""),
-    Defaults("NVIDIA|NVK", sums=64, subgroups=True, integer_dots=True, evidence=""),
-    Defaults("Intel", sums=16, subgroups=True, integer_dots=True, evidence=""),
-    Defaults("Apple", sums=32, subgroups=True, integer_dots=False, evidence=""),
-    Defaults("", sums=32, subgroups=True, integer_dots=True, evidence=""),
+    Defaults("AMD|Radeon", sums=64, rolled=False, subgroups=True, integer_dots=True, evidence=""),
+    Defaults("NVIDIA|NVK", sums=64, rolled=False, subgroups=True, integer_dots=True, evidence=""),
+    Defaults("Intel", sums=16, rolled=True, subgroups=True, integer_dots=True, evidence=""),
+    Defaults("Apple", sums=32, rolled=False, subgroups=True, integer_dots=False, evidence=""),
+    Defaults("", sums=32, rolled=False, subgroups=True, integer_dots=True, evidence=""),
 )
 # fmt: on
 

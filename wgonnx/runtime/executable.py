@@ -194,7 +194,8 @@ class Executable:
         if self._uniforms:
             words = np.array([size % 2**32 for size in sizes], np.uint32)[self._words]
             self.machine.recorder.write(self._uniforms, words)
-        self._commands = [(step, self._command(step)) for step in self.steps]
+        busy = [step for step in self.steps if sizes[step.numbers[0]]]
+        self._commands = [(step, self._command(step)) for step in busy]
         self._symbols = symbols
 
     def _command(self, step: Step) -> Command:

@@ -17,6 +17,7 @@ from wgonnx.tensor import dim
 from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dim import Dim, Expr
 from wgonnx.tensor.dtypes import BOOL, DType
+from wgonnx.tensor.leaves import Hole
 
 LANES = 64
 """Invocations in a workgroup unless a kernel says otherwise: a whole wave on every vendor."""
@@ -146,6 +147,15 @@ def launch(template: str, **arguments: Any) -> Tensor:
     """`launch_all` for a kernel with one output."""
     (result,) = launch_all(template, **arguments)
     return result
+
+
+def on_holes(order: Sequence[Tensor]) -> set[Tensor]:
+    """The work that is built on a value in a kernel's registers, and so cannot be stored."""
+    tied: set[Tensor] = set()
+    for x in order:
+        if isinstance(x, Hole) or not (isinstance(x, Launch) or tied.isdisjoint(x.sources)):
+            tied.add(x)
+    return tied
 
 
 @dataclass(frozen=True)
