@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
-ONLY_PARSED = {"--live", "selftest"}
+ONLY_PARSED = {"--live", "selftest", "report"}
 """These need a display, or take long. Each has tests of its own."""
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -10,7 +10,7 @@ import wgonnx
 PACKAGE = Path(wgonnx.__file__).parent
 
 LAYERS = [
-    {"_version", "errors", "progress", "text"},
+    {"_version", "errors", "progress", "text", "worker"},
     {"model"},
     {"tensor", "summary"},
     {"kernels", "closeness"},
@@ -23,6 +23,7 @@ LAYERS = [
     {"feeds", "tuning"},
     {"session", "ort_settings", "ort_values"},
     {"backend", "ort", "selftest"},
+    {"report"},
     {"__init__"},
     {"demo"},
     {"cli"},
@@ -33,7 +34,7 @@ LAYERS = [
 HOMES = {
     "wgpu": ("wgonnx.gpu", "wgonnx.demo.live"),
     "jinja2": ("wgonnx.wgsl",),
-    "onnxruntime": ("wgonnx.cli.compare",),
+    "onnxruntime": ("wgonnx.cli.compare", "wgonnx.report.peer"),
     "onnx.reference": ("wgonnx.cli.compare", "wgonnx.selftest"),
 }
 """The only importers of each. The last two are oracles, and must never compute a user's result."""

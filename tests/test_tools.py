@@ -12,7 +12,7 @@ import drivers
 from answers import Tolerance, difference
 from check_fxc import needs_optional_feature
 from check_tint import with_directives
-from worker import CallError, CrashError, Worker
+from wgonnx.worker import CallError, CrashError, Worker
 
 EACH, OVERALL = Tolerance(), Tolerance(relative_l2=1e-2)
 floats = np.float32

@@ -38,7 +38,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import engines
 from answers import Tolerance, difference
-from worker import CallError, CrashError, Worker
+from wgonnx.worker import CallError, CrashError, Worker
 
 STATUSES = ("pass", "refused", "WRONG", "crash")
 GROUPS = ("core", "string", "sequence/optional", "training", "random", "float64", "low-bit")
@@ -178,7 +178,7 @@ def main() -> int:
     if not cases:
         parser.error("no case matches")
     results = []
-    with Worker(args.timeout, args.engine, quiet=not args.verbose) as worker:
+    with engines.EngineWorker(args.timeout, args.engine, quiet=not args.verbose) as worker:
         for number, case in enumerate(cases, start=1):
             assert case.model is not None
             model = restamp(case.model, args.max_ir, args.max_opset)

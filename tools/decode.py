@@ -21,11 +21,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import engines
-import wgonnx
 from case_folder import read_data_set
 from engines import Feeds
 from wgonnx.gpu.device import default_device
+from wgonnx.report import peer, runs
 
 PAST, PRESENT = "past_key_values", "present"
 REFERENCE = "ort-cpu"
@@ -34,31 +33,13 @@ Step = Callable[[Feeds, Feeds], tuple[NDArray[Any], Feeds]]
 """From the small inputs and the cache to the logits and the next cache."""
 
 
-def wgonnx_step(model: Path) -> Step:
-    session = wgonnx.Session(model)
+def step_of(engine: str, model: Path) -> Step:
+    run = runs.load(model) if engine == "wgonnx" else peer.load(model, webgpu=engine != REFERENCE)
 
     def step(feeds: Feeds, cache: Feeds) -> tuple[NDArray[Any], Feeds]:
         kept = {name.replace(PAST, PRESENT): name for name in cache}
-        results = session.run(feeds | cache, keep=kept)
+        results = run(feeds | cache, kept)
         return results["logits"], {past: results[present] for present, past in kept.items()}
-
-    return step
-
-
-def ort_step(model: Path, *, webgpu: bool) -> Step:
-    session = engines.ort_session(str(model), webgpu=webgpu, cpu_fallback=True)
-
-    def step(feeds: Feeds, cache: Feeds) -> tuple[NDArray[Any], Feeds]:
-        binding = session.io_binding()
-        for name, value in (feeds | cache).items():
-            on_host = isinstance(value, np.ndarray)
-            (binding.bind_cpu_input if on_host else binding.bind_ortvalue_input)(name, value)
-        binding.bind_output("logits")
-        for name in cache:
-            binding.bind_output(name.replace(PAST, PRESENT), "webgpu" if webgpu else "cpu")
-        session.run_with_iobinding(binding)
-        logits, *present = binding.get_outputs()
-        return logits.numpy(), dict(zip(cache, present, strict=True))
 
     return step
 
@@ -120,14 +101,13 @@ def main() -> int:
     model = args.folder / "model.onnx"
     prompt = read_data_set(args.folder / "test_data_set_1").feeds
     prompt["input_ids"] = prompt["input_ids"][:, : args.prompt]
-    expected, _ = decode(ort_step(model, webgpu=False), prompt, args.tokens)
+    expected, _ = decode(step_of(REFERENCE, model), prompt, args.tokens)
     wrong = False
     for engine in args.engines:
         log: list[Counter[str]] = []
+        step = step_of(engine, model)
         if engine == "wgonnx":
-            step = counted(wgonnx_step(model), log)
-        else:
-            step = ort_step(model, webgpu=engine != REFERENCE)
+            step = counted(step, log)
         passes = [decode(step, prompt, args.tokens) for _ in range(1 + args.rounds)]
         agrees = all(tokens == expected for tokens, _ in passes)
         wrong |= not agrees

@@ -6,7 +6,6 @@ onnxruntime-ep-webgpu; with no GPU it also needs a recent lavapipe, as it reject
 
 from __future__ import annotations
 
-import functools
 import importlib
 import math
 import os
@@ -17,10 +16,14 @@ from typing import Any
 import numpy as np
 import onnx
 
+from wgonnx.report import peer
+from wgonnx.worker import CallError, CrashError, Worker
+
 Feeds = dict[str, Any]
 Run = Callable[[Feeds], list[Any]]
 
 ENGINES = ("wgonnx", "ort-webgpu", "ort-cpu", "wonnx")
+STARTUP_SECONDS = 120
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or importing ONNX Runtime calls home.
 
@@ -29,7 +32,22 @@ def check_installed(engine: str) -> None:
     """Raise unless the engine can start, so that its absence is never taken for a refusal."""
     importlib.import_module("onnxruntime" if engine.startswith("ort-") else engine)
     if engine == "ort-webgpu":
-        ort_webgpu_device()
+        peer.webgpu_device()
+
+
+class EngineWorker(Worker):
+    """Each new process imports the engine first, and the program ends if it cannot."""
+
+    def __init__(self, timeout: float | None, engine: str, *, quiet: bool = False) -> None:
+        super().__init__(timeout, quiet=quiet)
+        self._engine = engine
+
+    def _start(self) -> None:
+        super()._start()
+        try:
+            self._ask(check_installed, (self._engine,), STARTUP_SECONDS)
+        except (CallError, CrashError) as error:
+            raise SystemExit(f"cannot start {self._engine}: {error}") from None
 
 
 def load(engine: str, model: Path | bytes, *, cpu_fallback: bool = True) -> Run:
@@ -43,42 +61,8 @@ def load(engine: str, model: Path | bytes, *, cpu_fallback: bool = True) -> Run:
     if engine == "wgonnx":
         session = importlib.import_module("wgonnx").InferenceSession(source)
     else:
-        session = ort_session(source, webgpu=engine == "ort-webgpu", cpu_fallback=cpu_fallback)
+        session = peer.session(source, webgpu=engine == "ort-webgpu", cpu_fallback=cpu_fallback)
     return lambda feeds: list(session.run(None, feeds))
-
-
-def ort_session(model: str | bytes, *, webgpu: bool, cpu_fallback: bool) -> Any:
-    """Open an ONNX Runtime session with its default optimisations."""
-    import onnxruntime as ort
-
-    ort.set_default_logger_severity(4)
-    options = ort.SessionOptions()
-    # An idle engine must not spin on the cores while another one is being timed.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if webgpu:
-        options.add_provider_for_devices([ort_webgpu_device()], {})
-        if not cpu_fallback:
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    providers = None if webgpu else ["CPUExecutionProvider"]
-    # With enable_fallback, a failed run is quietly retried on the CPU.
-    session = ort.InferenceSession(model, options, providers, enable_fallback=False)
-    if webgpu and "WebGpuExecutionProvider" not in session.get_providers():
-        raise RuntimeError("ONNX Runtime fell back to its CPU provider")
-    return session
-
-
-@functools.cache
-def ort_webgpu_device() -> object:
-    """Register ONNX Runtime's WebGPU provider and return its first device."""
-    os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
-    import onnxruntime as ort
-    import onnxruntime_ep_webgpu as plugin
-
-    ort.register_execution_provider_library("webgpu", plugin.get_library_path())
-    for device in ort.get_ep_devices():
-        if device.ep_name == plugin.get_ep_name():
-            return device
-    raise RuntimeError("ONNX Runtime found no WebGPU device")
 
 
 def load_wonnx(model: bytes) -> Run:

@@ -30,7 +30,7 @@ from typing import Any
 import engines
 from case_folder import read_data_set, read_tolerance
 from run_cases import check_outputs
-from worker import CallError, CrashError, Worker
+from wgonnx.worker import CallError, CrashError, Worker
 
 OURS, PEER = "wgonnx", "ort-webgpu"
 UNTIMED_ROUNDS = 2  # One cold run and one warm-up.

@@ -36,7 +36,7 @@ from typing import Any
 import engines
 from answers import Tolerance, difference
 from case_folder import DataSet, read_data_sets, read_tolerance
-from worker import CallError, CrashError, Worker, describe
+from wgonnx.worker import CallError, CrashError, describe
 
 MAX_MESSAGE_LENGTH = 300
 
@@ -107,7 +107,7 @@ def check_message(case: Path, error: Exception) -> None:
 def run_cases(cases: list[Path], engine: str, timeout: float, *, verbose: bool) -> int:
     """Run the cases, print a line for each failure and return their number."""
     failed = 0
-    with Worker(timeout, engine) as worker:
+    with engines.EngineWorker(timeout, engine) as worker:
         for case in cases:
             check = check_refusal if (case / "refuse.txt").exists() else check_results
             try:

@@ -48,6 +48,18 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: str =
     return "\n".join("  ".join(map(padded, row, widths, numeric)).rstrip() for row in cells)
 
 
+def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[object]], numbers: slice) -> str:
+    """A table for GitHub. `numbers` are the columns to align right. Short rows are filled up."""
+    right = range(len(headers))[numbers]
+    lines = [headers, ["--:" if n in right else "---" for n in range(len(headers))], *rows]
+
+    def line(cells: Sequence[object]) -> str:
+        texts = [plain(cell).replace("|", r"\|") for cell in cells]
+        return f"| {' | '.join(texts + [''] * (len(headers) - len(texts)))} |"
+
+    return "\n".join(map(line, lines))
+
+
 def html_table(headers: Sequence[str], rows: Iterable[Sequence[object]], caption: str) -> str:
     """A table for a notebook, in which no cell can be taken for markup."""
 

@@ -103,6 +103,20 @@ def _selftest(parser: ArgumentParser) -> None:
     parser.add_argument("families", metavar="FAMILY", nargs="*", help="check only these")
 
 
+def _report(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("kernels", metavar="KERNEL", nargs="*", help="time only these")
+    add("-o", "--output", metavar="FILE", help="write the report to this file too")
+    add(
+        "--budget",
+        metavar="SECONDS",
+        type=_positive,
+        default=5,
+        help="how long to try each kernel's variants; %(default)s by default",
+    )
+    add("--no-selftest", action="store_true", help="leave the self-test out")
+
+
 def _prepare(parser: ArgumentParser) -> None:
     from wgonnx.cli import prepare
 
@@ -119,6 +133,7 @@ _COMMANDS: dict[str, tuple[str, *tuple[Callable[[ArgumentParser], None], ...]]] 
     "tune": ("find this GPU's best kernels for a model", _model, _feeds, _tune, _json),
     "devices": ("list the GPU adapters, and show which is chosen", _json),
     "selftest": ("check every kernel on this GPU", _selftest, _json),
+    "report": ("check and measure this GPU, in Markdown for a bug report", _report),
 }
 
 

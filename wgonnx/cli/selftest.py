@@ -32,13 +32,13 @@ _SETTINGS = (
 def run(args: Namespace) -> int:
     if unknown := [name for name in args.families if name not in FAMILIES]:
         raise InputError(f"there is no family {unknown[0]!r}. There are: {', '.join(FAMILIES)}")
-    facts = _facts()
+    facts = system_facts()
     if not args.json:
         print_facts(facts)
         print(_ROW.format("Family", "Runs", "Failed", "Largest error", "Seconds"), flush=True)
     families = []
     for name in args.families or FAMILIES:
-        families.append(_checked(name))
+        families.append(checked(name))
         if not args.json:
             # Row by row, so that a driver which hangs or ends the process shows where it did.
             print(_row(families[-1]), flush=True)
@@ -51,7 +51,7 @@ def run(args: Namespace) -> int:
     return 1 if failures else 0
 
 
-def _facts() -> dict[str, str]:
+def system_facts() -> dict[str, str]:
     device = default_device()
     libraries = [f"{name} {metadata.version(name)}" for name in ("wgpu", "onnx", "numpy")]
     return {
@@ -64,7 +64,7 @@ def _facts() -> dict[str, str]:
     }
 
 
-def _checked(name: str) -> dict[str, Any]:
+def checked(name: str) -> dict[str, Any]:
     start, cases = time.perf_counter(), list(FAMILIES[name]())
     outcomes: list[Outcome] = []
     with progress(name, len(cases)) as advance:

@@ -8,11 +8,8 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar, cast
 
-import engines
-
 Result = TypeVar("Result")
 
-STARTUP_SECONDS = 120
 EXIT_SECONDS = 5
 
 
@@ -44,13 +41,10 @@ def serve(pipe: Any, quiet: bool) -> None:
 
 
 class Worker:
-    """A process that starts on the first call, and again on the first after it was stopped.
+    """A process that starts on the first call, and again on the first after it was stopped."""
 
-    If an `engine` is named, each new process imports it first, and the program ends if it cannot.
-    """
-
-    def __init__(self, timeout: float | None, engine: str = "", *, quiet: bool = False) -> None:
-        self._timeout, self._engine, self._quiet = timeout, engine, quiet
+    def __init__(self, timeout: float | None, *, quiet: bool = False) -> None:
+        self._timeout, self._quiet = timeout, quiet
         self._running: tuple[BaseProcess, Any] | None = None
 
     def __enter__(self) -> Self:
@@ -81,11 +75,6 @@ class Worker:
         process.start()
         far_end.close()
         self._running = process, pipe
-        if self._engine:
-            try:
-                self._ask(engines.check_installed, (self._engine,), STARTUP_SECONDS)
-            except (CallError, CrashError) as error:
-                raise SystemExit(f"cannot start {self._engine}: {error}") from None
 
     def _ask(
         self, function: Callable[..., Result], arguments: tuple[object, ...], timeout: float | None
