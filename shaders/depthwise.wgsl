@@ -1,30 +1,39 @@
-// Depthwise convolution. An invocation owns four channels of `run` neighbouring outputs, which
-// share their weights and most of their inputs.
+// Depthwise convolution. An invocation owns four channels of RUN neighbouring outputs, which
+// share their weights and most of their inputs. It takes TAPS taps of a row at a time.
+
+const RUN = {{ run }};
+const TAPS = {{ unrolled }};
+const STRIDE = {{ stride }};
+const GAP = {{ gap }};
 
 fn kernel(item: u32) {
     let quad = item % {{ quads }};
-    let first = item / {{ quads }} % {{ runs }} * {{ run }};
+    let first = item / {{ quads }} % {{ runs }} * RUN;
     let line = item / ({{ quads }} * {{ runs }});
-{% for n in range(run) %}
-    var {{ "sum" ~ n }} = vec4<{{ element }}>();
-{% endfor %}
+    var sums = array<vec4<{{ element }}>, RUN>();
 
     for (var row = 0u; row < {{ tap_rows }}; row++) {
+        for (var start = 0u; start < {{ taps }}; start += TAPS) {
+            // The columns that some tap of some output needs, counted from `left`.
+            let left = first * STRIDE + start * GAP;
+            var x = array<vec4<{{ element }}>, {{ columns | length }}>();
 {% for column in columns %}
-        let {{ "x" ~ column }} =
-            load4_x(line, row, min(first * {{ stride }} + {{ column }}, {{ width }} - 1u), quad);
+            x[{{ loop.index0 }}] = load4_x(line, row, min(left + {{ column }}, {{ width }} - 1u), quad);
 {% endfor %}
-{% for tap in range(taps) %}
-        let {{ "w" ~ tap }} = load4_w(row, {{ tap }}, quad);
+{% for tap in range(unrolled) %}
+            {
+                let w = load4_w(row, start + {{ tap }}, quad);
 {% for n in range(run) %}
-        {{ "sum" ~ n }} += {{ "x" ~ (n * stride + tap * gap) }} * {{ "w" ~ tap }};
+                sums[{{ n }}] += x[{{ columns.index(n * stride + tap * gap) }}] * w;
 {% endfor %}
+            }
 {% endfor %}
+        }
     }
 
-{% for n in range(run) %}
-    if (first + {{ n }} < {{ count }}) {
-        store4_y(line, first + {{ n }}, quad, {{ "sum" ~ n }});
+    @unroll for (var n = 0u; n < RUN; n++) {
+        if (first + n < {{ count }}) {
+            store4_y(line, first + n, quad, sums[n]);
+        }
     }
-{% endfor %}
 }

@@ -38,7 +38,7 @@ fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
             touched |= bitcast<u32>(load4_b(stack, panel, ahead + n / 2u, n % 2u * 4u).x);
         }
 {% endif %}
-        var b = array<Cell, 4>();
+        var b = Four();
         @unroll for (var part = 0u; part < 4u; part++) {
             b[part] = load4_b(stack, panel, 4u * k + part, lane);
         }

@@ -47,7 +47,7 @@ fn fetch_b(stack: u32, k: u32, quad: u32) -> Cell {
 fn with_slab(before: array<Sum, ROWS * QUADS>, x: u32, y: u32) -> array<Sum, ROWS * QUADS> {
     var sums = before;
     for (var k = 0u; k < SLAB; k++) {
-        var b = array<array<Cell, 4>, QUADS>();
+        var b = array<Four, QUADS>();
         @unroll for (var q = 0u; q < QUADS; q++) {
             @unroll for (var part = 0u; part < 4u; part++) {
                 b[q][part] = b_slab[(4u * k + part) * TILE_QUADS + q * ACROSS + x];

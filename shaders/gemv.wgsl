@@ -33,7 +33,7 @@ fn cell_of_a(row: Row, k: u32) -> Cell { return load4_a(row.stack, row.number, k
 // A stretch is what a lane takes of K at a time.
 fn with_stretch(before: Sums, rows: array<Row, ROWS>, panel: u32, quad: u32, k: u32) -> Sums {
     var sums = before;
-    var b = array<Cell, 4>();
+    var b = Four();
     @unroll for (var part = 0u; part < 4u; part++) {
         b[part] = load4_b(rows[0].stack, panel, 4u * k + part, quad);
     }

@@ -21,7 +21,7 @@ fn with_stretch(before: Sums, rows: array<Row, ROWS>, panel: u32, quad: u32, num
         let word = number * WORDS + w;
         let words = load4_b(0u, panel, word, quad);
         @unroll for (var cell = 0u; cell < CELLS_PER_WORD; cell++) {
-            var b = array<Cell, 4>();
+            var b = Four();
             @unroll for (var part = 0u; part < 4u; part++) {
                 b[part] = codes(words, 4u * cell + part);
             }

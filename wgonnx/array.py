@@ -17,6 +17,7 @@ from wgonnx.gpu.device import Buffer, Device, device_for, device_of
 from wgonnx.gpu.queue import COPY_SRC, STORAGE
 from wgonnx.runtime.machine import Machine, Verdict, target_of
 from wgonnx.runtime.values import Labels, Lease, OnDevice, OnHost
+from wgonnx.runtime.widening import widened
 from wgonnx.tensor import dim, dtypes
 from wgonnx.tensor.dtypes import DType
 
@@ -103,6 +104,10 @@ class Array:
         data, and has the usages STORAGE and COPY_SRC. wgonnx never writes to it again.
         """
         value = self._value
+        if value.lease.halved and value.bytes:
+            with self._machine() as machine:
+                value = widened(machine, value)
+            self._value = value
         if value.lease.room is not None or len(value.lease.buffers) != 1:
             with self._machine() as machine:
                 if value.bytes > (limit := self._device.limits["max-buffer-size"]):

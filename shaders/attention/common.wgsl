@@ -78,7 +78,7 @@ fn finish(job: Job, row: u32, quad: u32, sum: vec4f, peak: f32, weight: f32) {
     }
 }
 
-fn transposed(cells: array<Cell, 4>) -> array<Cell, 4> {
+fn transposed(cells: Four) -> Four {
     let turned = transpose(mat4x4(cells[0], cells[1], cells[2], cells[3]));
-    return array<Cell, 4>(turned[0], turned[1], turned[2], turned[3]);
+    return Four(turned[0], turned[1], turned[2], turned[3]);
 }

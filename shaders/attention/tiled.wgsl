@@ -12,40 +12,44 @@ const COLUMNS = (VALUE_QUADS + ACROSS - 1u) / ACROSS;
 // The cells first hold SLAB quads of the queries and the keys, with a spare column to spread them
 // over the memory banks. Then they hold the scores' shares, and the values of VALUE_KEYS keys.
 const SLAB = {{ variant.slab(key_quads) }};
+const QUERY_LOADS = (ROWS * SLAB + LANES - 1u) / LANES;
+const KEY_LOADS = KEYS * SLAB / LANES;
 const PITCH = SLAB + 1u;
 const KEYS_AT = ROWS * PITCH;
 const VALUES_AT = ROWS * ACROSS;
-const VALUE_KEYS = 32u;
+const VALUE_KEYS = {{ variant.value_keys }};
 var<workgroup> cells: array<vec4f, {{ variant.cells(key_quads) }}>;
 
 // Where `one` is a uniform, no driver can unroll a loop whose bound it is part of.
 
 // The products of this lane's four rows with its four keys.
-fn products(job: Job, start: u32, lane: u32) -> array<Cell, 4> {
-    var sums = array<Cell, 4>();
+fn products(job: Job, start: u32, lane: u32) -> Four {
+    var sums = Four();
     for (var first = 0u; first < KEY_QUADS; first += SLAB) {
         let quad = first + lane % SLAB;
-        var queries = array<vec4f, ROWS * SLAB / LANES>();
-        var keys = array<vec4f, KEYS * SLAB / LANES>();
-        @unroll for (var n = 0u; n < ROWS * SLAB / LANES; n++) {
+        var queries = array<vec4f, QUERY_LOADS>();
+        var keys = array<vec4f, KEY_LOADS>();
+        @unroll for (var n = 0u; n < QUERY_LOADS; n++) {
             queries[n] = query_cell(job, (n * LANES + lane) / SLAB, quad);
         }
-        @unroll for (var n = 0u; n < KEYS * SLAB / LANES; n++) {
+        @unroll for (var n = 0u; n < KEY_LOADS; n++) {
             // A lane's four keys are neighbours, but lie ACROSS apart in the cells.
             let place = (n * LANES + lane) / SLAB;
             keys[n] = key_cell(job, start + place % ACROSS * 4u + place / ACROSS, quad);
         }
         workgroupBarrier();
-        @unroll for (var n = 0u; n < ROWS * SLAB / LANES; n++) {
-            cells[(n * LANES + lane) / SLAB * PITCH + lane % SLAB] = queries[n];
+        @unroll for (var n = 0u; n < QUERY_LOADS; n++) {
+            if (ROWS * SLAB >= LANES || lane < ROWS * SLAB) {
+                cells[(n * LANES + lane) / SLAB * PITCH + lane % SLAB] = queries[n];
+            }
         }
-        @unroll for (var n = 0u; n < KEYS * SLAB / LANES; n++) {
+        @unroll for (var n = 0u; n < KEY_LOADS; n++) {
             cells[KEYS_AT + (n * LANES + lane) / SLAB * PITCH + lane % SLAB] = keys[n];
         }
         workgroupBarrier();
 
         for (var d = 0u; d < SLAB * {{ one }}; d++) {
-            var mine = array<Cell, 4>();
+            var mine = Four();
             @unroll for (var n = 0u; n < 4u; n++) {
                 mine[n] = cells[KEYS_AT + (n * ACROSS + lane % ACROSS) * PITCH + d];
             }
@@ -59,7 +63,7 @@ fn products(job: Job, start: u32, lane: u32) -> array<Cell, 4> {
 }
 
 // Adds to a column of the sums what the keys from `start` contribute, by the shares in the cells.
-fn with_values(before: array<Cell, 4>, job: Job, start: u32, quad: u32, lane: u32) -> array<Cell, 4> {
+fn with_values(before: Four, job: Job, start: u32, quad: u32, lane: u32) -> Four {
     var sums = before;
     for (var first = 0u; first < KEYS; first += VALUE_KEYS) {
         var values = array<vec4f, VALUE_KEYS / DOWN>();
@@ -73,12 +77,13 @@ fn with_values(before: array<Cell, 4>, job: Job, start: u32, quad: u32, lane: u3
         workgroupBarrier();
 
         for (var key = 0u; key < VALUE_KEYS * {{ one }}; key += 4u) {
-            var mine = array<Cell, 4>();
+            var mine = Four();
             @unroll for (var n = 0u; n < 4u; n++) {
                 mine[n] = cells[VALUES_AT + (key + n) * ACROSS + lane % ACROSS];
             }
             @unroll for (var r = 0u; r < 4u; r++) {
-                sums[r] = four_steps(cells[r * LANES + leader(lane) + (first + key) / 4u], mine, sums[r]);
+                let shares = cells[r * LANES + leader(lane) + (first + key) / 4u];
+                sums[r] = four_steps(shares, mine, sums[r]);
             }
         }
     }
@@ -99,7 +104,7 @@ fn kernel(group: u32, lane: u32) {
     let job = job_of(group);
     let x = lane % ACROSS;
     let y = lane / ACROSS;
-    var sums = array<array<Cell, 4>, COLUMNS>();
+    var sums = array<Four, COLUMNS>();
     var peaks = vec4(LOWEST);
     var weights = vec4f();
 

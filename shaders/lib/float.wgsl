@@ -95,3 +95,19 @@ fn sqrt_exactly(x: f32) -> f32 {
 fn exact_ratio(a: vec2f, b: vec2f) -> vec2f {
     return vec2f(divide_exactly(a.x, b.x), divide_exactly(a.y, b.y));
 }
+
+// Four floats as float16, rounded to even. `pack2x16float` may truncate, and leaves infinities open.
+fn pack_halves(x: vec4f) -> vec2u {
+    let bits = bitcast<vec4u>(x);
+    let size = bits & vec4(0x7fffffffu);
+    let normal = (size - (112u << 23u) + 0xfffu + ((size >> vec4(13u)) & vec4(1u))) >> vec4(13u);
+    let subnormal = vec4u(round(min(abs(x), vec4(1.0)) * 0x1p+24f));
+    let finite = select(min(normal, vec4(0x7c00u)), subnormal, size < vec4(113u << 23u));
+    let unsigned = select(finite, vec4(0x7e00u), size > vec4(0x7f800000u));
+    let halves = unsigned | ((bits >> vec4(16u)) & vec4(0x8000u));
+    return halves.xz | (halves.yw << vec2(16u));
+}
+
+fn unpack_halves(words: vec2u) -> vec4f {
+    return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+}

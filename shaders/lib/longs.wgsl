@@ -7,3 +7,7 @@ fn split_longs(x: vec2<u64>) -> vec4u {
 fn join_longs(x: vec4u) -> vec2<u64> {
     return vec2(u64(x.x) | (u64(x.y) << 32u), u64(x.z) | (u64(x.w) << 32u));
 }
+
+fn split_long(long: u64) -> vec2u { return vec2(u32(long), u32(long >> 32u)); }
+
+fn join_long(words: vec2u) -> u64 { return u64(words.x) | (u64(words.y) << 32u); }

@@ -27,7 +27,9 @@ alias Sum = vec4<{{ element }}>;
 fn multiply_add(a: {{ element }}, b: Cell, sum: Sum) -> Sum { return sum + a * b; }
 {% endif %}
 
-fn four_steps(a: Cell, b: array<Cell, 4>, sum: Sum) -> Sum {
+alias Four = array<Cell, 4>;
+
+fn four_steps(a: Cell, b: Four, sum: Sum) -> Sum {
     let half = multiply_add(a.y, b[1], multiply_add(a.x, b[0], sum));
     return multiply_add(a.w, b[3], multiply_add(a.z, b[2], half));
 }

@@ -36,6 +36,7 @@ class Append(NamedTuple):
     runs: Dim
     filled: Dim
     pitch: Dim
+    halved: bool
 
 
 def in_place(
@@ -56,8 +57,10 @@ def in_place(
             assert isinstance(old, Input)
             buffers[x] = buffer
             rewrite.substitute(x, buffer.slice(axis, 0, x.shape[axis]))
-            sizes = _bytes(x, axis), _bytes(buffer, axis)
-            appends.append(Append(outputs.index(x), old.number, _runs(x), *sizes))
+            filled, pitch = (_bytes(y, axis, old.halved) for y in (x, buffer))
+            appends.append(
+                Append(outputs.index(x), old.number, _runs(x), filled, pitch, old.halved)
+            )
         ORIGIN.reset(token)
     rewritten = zip(outputs, rewrite(outputs), strict=True)
     return [buffers.get(old, new) for old, new in rewritten], appends
@@ -67,8 +70,10 @@ def _can_grow(x: Tensor, on_host: Collection[int]) -> bool:
     if not isinstance(x, Concat):
         return False
     old = x.sources[0]
-    fed = isinstance(old, Input) and old.number not in on_host
-    return fed and _granule(x) > 1 and _runs(x) <= MAX_RUNS
+    if not isinstance(old, Input) or old.number in on_host:
+        return False
+    writable = not old.halved or dim.multiple_of(dim.product(x.shape[x.along + 1 :]), 4)
+    return writable and _granule(x) > 1 and _runs(x) <= MAX_RUNS
 
 
 def _groups(outputs: Sequence[Tensor], growing: Collection[Tensor]) -> list[list[Concat]]:
@@ -90,9 +95,9 @@ def _runs(x: Concat) -> Dim:
     return dim.product(x.shape[: x.along])
 
 
-def _bytes(x: Tensor, axis: int) -> Dim:
+def _bytes(x: Tensor, axis: int, halved: bool = False) -> Dim:
     """How much of a buffer the axes from this one on take."""
-    return dim.product(x.shape[axis:]) * dtypes.on_device(x.dtype).itemsize
+    return dim.product(x.shape[axis:]) * (2 if halved else dtypes.on_device(x.dtype).itemsize)
 
 
 def _granule(x: Concat) -> int:

@@ -8,9 +8,10 @@ kernel's store: the epilogue.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from wgonnx.compiler.halves import halve
 from wgonnx.compiler.placement import Placement
 from wgonnx.tensor import Function, Target, Tensor, dim, dtypes, views
 from wgonnx.tensor.core import postorder
@@ -30,13 +31,25 @@ class Schedule:
     """For each tensor that was asked for, a storage that holds its elements in order."""
 
 
-def fuse(outputs: Sequence[Tensor], target: Target, *, precompute: bool = True) -> Schedule:
+def fuse(
+    outputs: Sequence[Tensor],
+    target: Target,
+    *,
+    precompute: bool = True,
+    halved: Collection[int] = (),
+) -> Schedule:
+    """`halved` has the positions of the outputs that may hold float16 at two bytes an element."""
     bases = [views.under(x, views.Reshape, views.Stored) for x in outputs]
     copies = {x: x if x.sources else Map(_COPY, [x], x.dtype) for x in bases}
     roots = [copies[x] for x in bases]
     fusion = _Fusion(Placement(roots, target, precompute=precompute), roots)
+    results = [fusion.storages[x] for x in roots]
+    wide = {storage for number, storage in enumerate(results) if number not in halved}
+    if not target.fuses:
+        wide |= set(fusion.storages.values()) - set(results)
+    halve(fusion.dispatches, fusion.storages, results, wide)
     steps = [(dispatch, generate(dispatch, fusion.storages)) for dispatch in fusion.dispatches]
-    return Schedule(steps, [fusion.storages[x] for x in roots])
+    return Schedule(steps, results)
 
 
 class _Fusion:

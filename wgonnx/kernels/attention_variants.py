@@ -38,14 +38,19 @@ class Tiled:
     def rows(self) -> int:
         return 4 * self.down
 
+    @property
+    def value_keys(self) -> int:
+        """How many keys' values are fetched at a time."""
+        return min(TILE_KEYS, 512 // self.across)
+
     def slab(self, key_quads: int) -> int:
-        """Quads of a head that are fetched at a time. Large heads have no registers for more."""
-        return 8 if key_quads % 8 == 0 and key_quads <= 32 else 4
+        """How many quads of a head are fetched at a time."""
+        return 8 if key_quads % 8 == 0 and self.across <= 16 else 4
 
     def cells(self, key_quads: int) -> int:
         """Of workgroup memory: for queries and keys, or for shares and values."""
         first = (self.rows + 4 * self.across) * (self.slab(key_quads) + 1)
-        return max(first, (self.rows + TILE_KEYS) * self.across)
+        return max(first, (self.rows + self.value_keys) * self.across)
 
 
 @dataclass(frozen=True)
@@ -78,21 +83,20 @@ class Registers:
 Variant = Tiled | Decoding | Registers
 
 
-def variants(target: Target, heads: Dim, rows: Dim, length: Dim, key_quads: int, value_quads: int) -> list[Variant]:
+def variants(
+    target: Target, heads: Dim, rows: Dim, length: Dim, key_quads: int, value_quads: int
+) -> list[Variant]:
     """For so many key heads, with so many rows each. The default comes first."""
     few = rows if isinstance(rows, int) and rows <= MAX_DECODING_ROWS else None
     # The queries lie in workgroup memory, which has no room for eight large ones.
     count = min(few or MAX_DECODING_ROWS, MAX_DECODING_ROWS if key_quads <= 32 else 4)
     decoding = Decoding(count, lanes=128 if count <= 4 and value_quads <= 32 else 256)
-    # A lane holds four quads of each of its rows at the most, and few of them should be padding.
-    shapes = [(16, 8), *([(8, 16), (8, 8)] if value_quads <= 32 else [])]
-    rolled = defaults_for(target).rolled
-    tiled = [*(Tiled(*shape, rolled) for shape in shapes), Tiled(16, 8, not rolled)]
+    tiled = _tiles(target, value_quads)
     best: Variant
     if target.family == "cpu":
         best = Registers(1 if few else 2)
     else:
-        best = decoding if few else tiled[value_quads <= 8 or (16 < value_quads <= 24 and not rolled)]
+        best = decoding if few else tiled[0]
         is_short = isinstance(length, int) and length < MIN_SPLIT_KEYS
         jobs = heads * dim.ceil_div(rows, best.rows)
         # A symbolic number of queries will grow, and then fill the device by itself.
@@ -101,6 +105,19 @@ def variants(target: Target, heads: Dim, rows: Dim, length: Dim, key_quads: int,
     other = replace(best, split_keys=not best.split_keys)
     splitting = replace(decoding, split_keys=True)
     return list(dict.fromkeys([best, other, *tiled, splitting, Registers(1), Registers(2)]))
+
+
+def _tiles(target: Target, value_quads: int) -> list[Tiled]:
+    """First the one whose lanes span a value with the least padding, of those that fit."""
+    defaults = defaults_for(target)
+    tiles = [Tiled(*lanes, defaults.rolled) for lanes in ((16, 8), (8, 16), (32, 4), (8, 8))]
+
+    def cost(tile: Tiled) -> tuple[bool, int]:
+        columns = -(-value_quads // tile.across)
+        return 16 * columns > max(defaults.sums, 32), columns * tile.across
+
+    first, *others = sorted((tile for tile in tiles if value_quads <= 4 * tile.across), key=cost)
+    return [first, *others, replace(first, rolled=not first.rolled)]
 
 
 def pieces_of(target: Target, variant: Variant, jobs: Dim, length: Dim) -> tuple[Dim, Dim | None]:

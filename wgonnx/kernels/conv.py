@@ -26,8 +26,10 @@ from wgonnx.kernels.winograd import Winograd
 from wgonnx.tensor import Dim, Out, Primitive, Target, Tensor, dim, dtypes, launch
 from wgonnx.tensor.joins import Pad, require_same_type
 
-MAX_UNROLLED_TAPS = 32
-"""The depthwise kernel unrolls the last axis of a window. Longer ones go through GEMM."""
+MAX_DEPTHWISE_TAPS = 1024
+"""A depthwise window with more goes through GEMM, which can split its sums."""
+MAX_UNROLLED_TAPS = 9
+"""Of a window's last axis. The loads of more would not fit a GPU's registers."""
 
 
 def conv(
@@ -68,7 +70,7 @@ def convolution(
     x, w = x.move(1, -1), w.move(1, -1)
     taps, widths = w.shape[1:-1], [(0, 0), *pads, (0, 0)]
     places, shape = dim.product([x.shape[0], *counts]), [x.shape[0], *counts, w.shape[0]]
-    depthwise = groups > 1 and w.shape[-1] == 1 and taps[-1] <= MAX_UNROLLED_TAPS
+    depthwise = groups > 1 and w.shape[-1] == 1 and dim.product(taps) <= MAX_DEPTHWISE_TAPS
     depthwise = depthwise and dtypes.on_device(x.dtype).itemsize == 4
 
     def windows(x: Tensor) -> Tensor:
@@ -157,6 +159,7 @@ def _depthwise(
     tap_rows, taps, features = dim.product(w.shape[1:-2]), int(w.shape[-2]), w.shape[0]
     run = target.choose("depthwise", [lines, count, features, taps], [4, 2, 1])
     runs = dim.ceil_div(count, run)
+    unrolled = next(n for n in range(MAX_UNROLLED_TAPS, 0, -1) if taps % n == 0)
     width, channels = x.shape[-2:]
     x = x.reshape([lines, tap_rows, width, channels]).repeat(-1, features // channels)
 
@@ -168,14 +171,14 @@ def _depthwise(
         "depthwise.wgsl",
         items=lines * runs * quads,
         reread=["x"],
-        unbaked=["runs", "count", "width", "quads"],
+        unbaked=["runs", "count", "width", "quads", *["taps"] * (unrolled < taps)],
         work=lines * count * w.size,
         in_range=True,
         x=x,
         w=packed(w, taps_first) if w.constant else taps_first(w).stored(),
         y=Out([lines, count, features], x.dtype),
         element=dtypes.on_device(x.dtype),
-        columns=sorted({n * stride + tap * gap for n in range(run) for tap in range(taps)}),
+        columns=sorted({n * stride + tap * gap for n in range(run) for tap in range(unrolled)}),
         run=run,
         runs=runs,
         count=count,
@@ -183,6 +186,7 @@ def _depthwise(
         quads=quads,
         tap_rows=tap_rows,
         taps=taps,
+        unrolled=unrolled,
         stride=stride,
         gap=gap,
     )

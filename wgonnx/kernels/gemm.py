@@ -114,14 +114,14 @@ def gemv(
     **others: Any,
 ) -> Tensor:
     """A small one takes in the elementwise work before it, and a normalisation before that."""
-    arguments = _grid(team, a, b, y) | others | {"norm": None}
+    arguments: dict[str, Any] = {"norm": None, **_grid(team, a, b, y), **others}
     arguments["unbaked"] += ["stretches"]
     is_small = dim.hint(a.shape[-1] * y.shape[-1]) <= SMALL_GEMV
     if not (is_small and target.fuses and team.down > 1 and dim.hint(a.shape[1]) <= team.rows):
         return launch(template, reread=["a", *reread], **arguments)
     if found := normalised_in_place(a):
         arguments["x"], arguments["a"], arguments["norm"] = found
-        arguments["width"], reread = a.shape[-1], ["x", *reread]
+        return launch(template, reread=["x", *reread], summed=["x"], width=a.shape[-1], **arguments)
     return launch(template, reread=reread, **arguments)
 
 

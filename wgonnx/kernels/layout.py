@@ -13,7 +13,7 @@ from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.joins import Pad
 from wgonnx.tensor.leaves import MAX_FOLDED, Constant
 
-MAX_LOOKS = 6
+MAX_LOOKS = 10
 """How many steps back to look for a broadcast."""
 _DEQUANTISING = (functions.add, functions.subtract, functions.multiply)
 
@@ -44,9 +44,8 @@ def unrepeated(x: Tensor) -> Tensor:
 
 
 def _indices_used(x: Tensor, place: Shape, looks: int) -> set[Atom]:
-    for _ in range(looks):
-        if isinstance(x, views.Mapping):
-            x, place = x.source, x.locate(place)
+    if looks and isinstance(x, views.Mapping):
+        return _indices_used(x.source, x.locate(place), looks - 1)
     if looks and isinstance(x, Map):
         return set().union(*(_indices_used(source, place, looks - 1) for source in x.sources))
     return set().union(*map(dim.indices_in, place))

@@ -119,6 +119,7 @@ def _on_rows(
         lanes=lanes,
         work=3 * x.size,
         in_range=True,
+        summed=["x"],
         x=matrix,
         y=Out(matrix.shape, x.dtype),
         rows=rows,

@@ -162,7 +162,7 @@ def _shared_tiles(
 
     def split(tile: SharedTile) -> SharedTile:
         lanes = count(tile) * tile.lanes
-        if depth < MIN_SPLIT_DEPTH or 2 * lanes > BUSY_LANES:
+        if depth < MIN_SPLIT_DEPTH or count(tile) >= BUSY_WORKGROUPS or lanes >= BUSY_LANES:
             return tile
         return replace(tile, pieces=min(-(-BUSY_LANES // lanes), depth // MIN_PIECE, MAX_PIECES))
 

@@ -61,7 +61,9 @@ class Capture(Tracer):
         self._read: dict[int, Tensor] = {}
         self._asked = 0
 
-    def plan(self, cursor: Cursor, state: Mapping[str, Datum], kept: Collection[int]) -> Plan:
+    def plan(
+        self, cursor: Cursor, state: Mapping[str, Datum], kept: Collection[int] | None
+    ) -> Plan:
         with dim.consulting(self._guards), hosted_by(self):
             numbers = iter(range(len(self._signature.leaves)))
             for name, datum in state.items():
@@ -85,7 +87,8 @@ class Capture(Tracer):
         ]
         if isinstance(leaf, Bundle):
             return TracedBundle(shape, number, lambda *ask: self._pause(self._next_answer(), *ask))
-        x = Input(shape, leaf.dtype, number)
+        halved = leaf.dtype == dtypes.FLOAT16 if isinstance(leaf, OnHost) else leaf.lease.halved
+        x = Input(shape, leaf.dtype, number, halved)
         return self._symbolic(x) if isinstance(leaf, OnHost) and leaf.is_sizes else x
 
     def call(self, node: Node) -> list[Value] | Graph:

@@ -66,7 +66,7 @@ class Executable:
         inputs = {s: s.tensor.number for s in used if isinstance(s.tensor, Input)}
         self._feeds = {s: number for s, number in inputs.items() if number in on_host}
         self._borrowed = {s: number for s, number in inputs.items() if number not in on_host}
-        self._rings = {storage: Ring(machine) for storage in schedule.outputs}
+        self._rings = {s: Ring(machine, halved=s.halved) for s in schedule.outputs}
         weights = [storage for storage in used if storage.weight]
         with progress("Loading weights", sum(int(s.bytes) for s in weights)) as advance:
             self._weights = {s: machine.weight(s, self._precompute, advance) for s in weights}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from wgonnx.runtime.weights import arranged, pieces
 from wgonnx.tensor import Target, Tensor, dtypes
 from wgonnx.tensor.core import fingerprint
 from wgonnx.tensor.views import is_arrangement
-from wgonnx.wgsl.storage import Storage
+from wgonnx.wgsl.storage import Storage, packed_words
 
 MAX_BINDINGS = 16
 """Fusing more buffers than this into one shader gains nothing, and Metal has few more."""
@@ -173,7 +174,7 @@ class Machine:
         source_pitch, pitch = (length if r is None else r.pitch for r in (old.room, room))
         for run in range(runs):
             self.copy(old.buffers, buffers, run * pitch, length, run * source_pitch)
-        return Lease(buffers, room)
+        return Lease(buffers, room, halved=old.halved)
 
     def plain(self, value: OnDevice) -> Lease:
         """The value as shaders expect it: with no gaps, and split where this target splits."""
@@ -199,8 +200,11 @@ class Machine:
             lease = self.copied(leaf, self.split(leaf.bytes))
             return OnDevice(lease, leaf.dtype, leaf.shape, leaf.labels)
         array = _known(leaf)
-        data = dtypes.convert(array, dtypes.on_device(array.dtype))
-        lease = Lease(self._buffers(self.split(data.nbytes)))
+        if halved := array.dtype == dtypes.FLOAT16:
+            data = packed_words(array, 16)
+        else:
+            data = dtypes.convert(array, dtypes.on_device(array.dtype))
+        lease = Lease(self._buffers(self.split(data.nbytes)), halved=halved)
         self.upload(lease.buffers, data)
         return OnDevice(lease, array.dtype, array.shape, (None,) * array.ndim)
 
@@ -210,8 +214,7 @@ class Machine:
 
         def request(leaf: OnHost | OnDevice | Fixed) -> tuple[NDArray[Any], dtypes.DType]:
             if isinstance(leaf, OnDevice):
-                array = np.empty(leaf.shape, dtypes.on_device(leaf.dtype))
-                raw = array.reshape(-1).view(np.uint8)
+                array, raw = _landing(leaf)
                 lease = self.plain(leaf) if leaf.lease.room else leaf.lease
                 for buffer, _, length in _spans(lease.buffers, 0, raw.size):
                     requests.append((buffer, raw[:length]))
@@ -279,6 +282,15 @@ def _are_split_as(buffers: Sequence[Buffer], sizes: Sequence[int]) -> bool:
     if len(buffers) < len(sizes) or any(b.size != n for b, n in zip(buffers, whole, strict=False)):
         return False
     return buffers[len(whole)].size // 16 * 16 >= last  # Shaders may load a whole vec4.
+
+
+def _landing(value: OnDevice) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """An array to read the value into, and its bytes, which are read in whole words."""
+    if not value.lease.halved:
+        array = np.empty(value.shape, dtypes.on_device(value.dtype))
+        return array, array.reshape(-1).view(np.uint8)
+    halves = np.empty(value.bytes // 2, value.dtype)
+    return halves[: math.prod(value.shape)].reshape(value.shape), halves.view(np.uint8)
 
 
 def _delivered(array: NDArray[Any], dtype: dtypes.DType) -> Any:

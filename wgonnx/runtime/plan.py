@@ -58,7 +58,8 @@ Maker: TypeAlias = Callable[[Sequence[Leaf], list[int], list[Lease]], Leaf]
 class Plan:
     """`results` are the graph's outputs or, at a pause, the arguments of its action.
 
-    `kept` has the positions of the outputs that the user keeps on the device.
+    `kept` has the positions of the outputs that the user keeps on the device. It is None if they
+    are not for the user, and then, as at a pause, float16 takes a word for each element.
     """
 
     def __init__(
@@ -70,16 +71,19 @@ class Plan:
         results: list[Value],
         alive: Mapping[str, Value],
         pause: Pause | None,
-        kept: Collection[int],
+        kept: Collection[int] | None,
     ) -> None:
         self.pause, self._readings = pause, readings
         self._dims: list[Dim] = []
         self._computed: list[Tensor] = []
-        self._results = map_leaves(self._maker, results)
+        delivers = kept is not None and pause is None
+        self._on_host = on_host = {
+            number for number, leaf in enumerate(signature.leaves) if isinstance(leaf, OnHost)
+        }
+        self._results = map_leaves(self._maker if delivers else self._wide_maker, results)
         self._alive = {name: map_leaves(self._keeper, value) for name, value in alive.items()}
 
-        on_host = {n for n, leaf in enumerate(signature.leaves) if isinstance(leaf, OnHost)}
-        lasting = set() if pause else set(leaves_of([results[number] for number in kept]))
+        lasting = set() if pause else set(leaves_of([results[number] for number in kept or ()]))
         numbers = [number for number, x in enumerate(self._computed) if x in lasting]
         outputs = recognise(self._computed) if machine.target.fuses else self._computed
         outputs, appends = in_place(outputs, numbers, on_host)
@@ -87,7 +91,9 @@ class Plan:
             (append.output, append.argument, self._span([append.runs, append.filled, append.pitch]))
             for append in appends
         ]
-        schedule = fuse(lower(outputs, machine.target), machine.target)
+        halved = set(range(len(outputs)) if delivers else ())
+        halved -= {append.output for append in appends if not append.halved}
+        schedule = fuse(lower(outputs, machine.target), machine.target, halved=halved)
         self.executable = Executable(machine, schedule, guards, on_host)
         self._computed = []
         self._holds, self._evaluate = guards.checker(), guards.evaluator(self._dims)
@@ -123,6 +129,11 @@ class Plan:
     def _keeper(self, x: Tensor) -> Maker:
         """Constants cross a pause as they are, to be fused and packed where they are used."""
         return _always(Fixed(x)) if x.constant else self._maker(x)
+
+    def _wide_maker(self, x: Tensor) -> Maker:
+        """The host's actions copy buffers about, so they get a word for each element."""
+        is_halved = isinstance(x, Input) and x.halved and x.number not in self._on_host
+        return self._maker(x.stored() if is_halved else x)
 
     def _maker(self, x: Tensor) -> Maker:
         """How a run comes by the value of `x`."""

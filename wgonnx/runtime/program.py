@@ -43,11 +43,12 @@ class Program:
         return plans
 
     def run(
-        self, graph: Graph, state: Mapping[str, Datum], kept: tuple[int, ...] = ()
+        self, graph: Graph, state: Mapping[str, Datum], kept: tuple[int, ...] | None = None
     ) -> list[Datum]:
         """Record the graph's work. `state` has its inputs, and what it reads from outside.
 
-        `kept` has the positions of the outputs that will stay on the device.
+        `kept` has the positions of the outputs that will stay on the device. It is None for a
+        graph whose outputs do not go to the user, such as the body of a loop.
         """
         cursor: Cursor = ((graph, 0),)
         pauses = 0
@@ -67,10 +68,10 @@ class Program:
         cursor: Cursor,
         state: Mapping[str, Datum],
         signature: Signature,
-        kept: tuple[int, ...],
+        kept: tuple[int, ...] | None,
     ) -> tuple[Plan, tuple[int, ...]]:
         # Keeping changes a plan only if that lets something on the device grow in place.
-        if not any(isinstance(leaf, OnDevice) for leaf in signature.leaves):
+        if kept and not any(isinstance(leaf, OnDevice) for leaf in signature.leaves):
             kept = ()
         key = cursor, signature.key, kept
         plans = self._plans.setdefault(key, [])

@@ -26,8 +26,8 @@ class Ring:
     SPARES = 2
     """Of those that earlier runs' results still hold, only so many are waited for."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, *, halved: bool = False) -> None:
+        self._machine, self._halved = machine, halved
         self._ages = itertools.count()
         self._free: list[_Entry] = []
         """A heap."""
@@ -39,7 +39,7 @@ class Ring:
     def take(self, needed: Sequence[int], ample: Sequence[int]) -> Lease:
         """Free buffers of the `needed` sizes at least. New ones get the `ample` sizes."""
         age, buffers = self._reuse(needed) or self._make(ample)
-        lease = Lease(buffers, ring=weakref.ref(self))
+        lease = Lease(buffers, ring=weakref.ref(self), halved=self._halved)
         loan = _Loan(lease, self._returned.append)
         loan.age, loan.buffers, loan.run = age, buffers, self._machine.runs
         self._lent[buffers] = loan

@@ -62,7 +62,8 @@ def _replaced(runner: Runner, arguments: list[Any], _: object) -> list[Datum]:
 def _gathered(rings: list[Ring], runner: Runner, arguments: list[Any], _: object) -> list[Datum]:
     """`rings` is where the plan keeps the buffers of this action between runs."""
     items = arguments[0].items
-    if not items or not all(alike(items[0], item) for item in items):
+    halved = any(isinstance(item, OnDevice) and item.lease.halved for item in items)
+    if halved or not items or not all(alike(items[0], item) for item in items):
         return [list(items)]
     if not rings:
         rings.append(Ring(runner.machine))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-from wgonnx.runtime.values import Datum, Fixed, Leaf, OnHost
+from wgonnx.runtime.values import Datum, Fixed, Leaf, OnDevice, OnHost
 
 
 class Signature:
@@ -38,7 +38,13 @@ class Signature:
             for size, label in zip(datum.shape, datum.labels, strict=True)
         )
         self.axes.append(axes)
-        return datum.dtype, axes, datum.is_sizes if isinstance(datum, OnHost) else None
+        return datum.dtype, axes, _form(datum)
+
+
+def _form(leaf: Leaf) -> Hashable:
+    if isinstance(leaf, OnHost):
+        return leaf.is_sizes
+    return "halved" if isinstance(leaf, OnDevice) and leaf.lease.halved else None
 
 
 def outline(value: int) -> int:

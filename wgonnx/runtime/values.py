@@ -68,6 +68,8 @@ class Lease:
     buffers: tuple[Buffer, ...]
     room: Room | None = None
     ring: weakref.ref[Ring] | None = None
+    halved: bool = False
+    """Whether they hold float16 at two bytes an element, and not in a word each."""
 
     def detach(self) -> None:
         """Never use these buffers again, so that their memory goes when the lease does."""
@@ -84,6 +86,8 @@ class OnDevice:
 
     @property
     def bytes(self) -> int:
+        if self.lease.halved:
+            return -(-math.prod(self.shape) // 2) * 4
         return math.prod(self.shape) * dtypes.on_device(self.dtype).itemsize
 
 

@@ -49,6 +49,7 @@ class Kernel:
     started: tuple[str, ...] = ()
     """The outputs whose first contents follow the inputs among the launch's sources."""
     reread: tuple[str, ...] = ()
+    summed: tuple[str, ...] = ()
     unbaked: tuple[str, ...] = ()
     steps: Dim = 1
     work: Dim = 0
@@ -93,6 +94,7 @@ def launch_all(
     items: Dim | None = None,
     lanes: int = LANES,
     reread: Sequence[str] = (),
+    summed: Sequence[str] = (),
     unbaked: Sequence[str] = (),
     steps: Dim = 1,
     work: Dim = 0,
@@ -108,6 +110,7 @@ def launch_all(
     workgroups: call `kernel(group, lane)` for this many workgroups of `lanes` invocations.
     items: or call `kernel(item)` once for each number below this.
     reread: inputs whose elements are loaded many times, so that they are computed beforehand.
+    summed: inputs of a sum, a softmax or a norm. Of float16, they keep the range of float32.
     unbaked: sizes to pass as uniforms even when fixed, as the strides of its tensors then are too.
         Layers of different sizes then share one pipeline, which is slow to compile.
     steps: run it this many times in turn; `step_number()` counts them.
@@ -134,6 +137,7 @@ def launch_all(
         parameters=tuple(parameters.items()),
         started=tuple(starts),
         reread=tuple(reread),
+        summed=tuple(summed),
         unbaked=tuple(unbaked),
         steps=steps,
         work=work,

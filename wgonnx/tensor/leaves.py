@@ -62,9 +62,13 @@ class Sizes(Tensor):
 class Input(Tensor):
     """A value that a plan is given when it runs: a feed, or the result of an earlier plan."""
 
-    def __init__(self, shape: Iterable[Dim], dtype: DType, number: int) -> None:
+    def __init__(
+        self, shape: Iterable[Dim], dtype: DType, number: int, halved: bool = False
+    ) -> None:
         super().__init__(shape, dtype)
         self.number = number
+        self.halved = halved
+        """Whether it is float16 that lies at two bytes an element."""
         self.constant = False
 
     @property

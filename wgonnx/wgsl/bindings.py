@@ -57,13 +57,18 @@ class Binding:
         return by_fours and "set" not in self.verbs and not self.is_atomic
 
     @property
+    def words(self) -> int:
+        """That four elements take, where `get4` and `set4` can move them."""
+        return 2 if self.storage.packed == 16 else 4
+
+    @property
     def is_long(self) -> bool:
         return self.is_wide and self.storage.long_cells
 
     def declarations(self) -> list[str]:
         access = "read_write" if self.writable else "read"
-        cell = f"vec4<{self.element}>" if self.is_wide else self.element
-        cell = "vec2<u64>" if self.is_long else cell
+        cell = f"vec{self.words}<{self.element}>" if self.is_wide else self.element
+        cell = {2: "u64", 4: "vec2<u64>"}[self.words] if self.is_long else cell
         cell = f"atomic<{self.word}>" if self.is_atomic else cell
         parts = range(self.storage.parts)
         return [f"var<storage, {access}> {self.name}_{part}: array<{cell}>;" for part in parts]
@@ -72,10 +77,13 @@ class Binding:
         element, word, name = self.element, self.word, self.name
         if not self.is_wide:
             self.verbs.update({verb[:-1]: None for verb in ("get4", "set4") if verb in self.verbs})
-        four = [("4u * i" + f" + {k}u" * (k > 0), "xyzw"[k]) for k in range(4)]
-        quad = f"vec4<{element}>"
-        fetched = f"bitcast<{quad}>(split_longs({{}}))" if self.is_long else "{}"
-        kept = "join_longs(bitcast<vec4u>(value))" if self.is_long else "value"
+        words, fetched, kept = self.words, "{}", "value"
+        four = [(f"{words}u * i" + f" + {k}u" * (k > 0), "xyzw"[k]) for k in range(words)]
+        quad = f"vec{words}<{element}>"
+        if self.is_long:
+            longs = "long" if words == 2 else "longs"
+            fetched = f"bitcast<{quad}>(split_{longs}({{}}))"
+            kept = f"join_{longs}(bitcast<vec{words}u>(value))"
         texts = []
         for verb in self.verbs:
             match verb:
@@ -91,7 +99,7 @@ class Binding:
                     body = " ".join(f"{name}_set({at}, value.{part});" for at, part in four)
                 case "get" if self.is_wide:
                     head = f") -> {element}"
-                    body = self._on_cell(f"return {fetched}[i & 3u];", "i >> 2u")
+                    body = self._on_cell(f"return {fetched}[i % {words}u];", f"i / {words}u")
                 case "get":
                     load = f"bitcast<{element}>(atomicLoad(&{{}}))" if self.is_atomic else "{}"
                     head, body = f") -> {element}", self._on_cell(f"return {load};")
@@ -111,7 +119,9 @@ class Binding:
     def _on_cell(self, statement: str, at: str = "i") -> str:
         """A statement about the array cell `at`, in whichever part holds it."""
         storage = self.storage
-        cells = storage.part_bytes // (max(4, storage.bits // 8) * (4 if self.is_wide else 1))
+        cells = storage.part_bytes // (
+            max(4, storage.bits // 8) * (self.words if self.is_wide else 1)
+        )
         text = statement.format(f"{self.name}_0[{at}]")
         for part in range(1, storage.parts):
             cell = f"{self.name}_{part}[({at}) - {part * cells}u]"

@@ -97,13 +97,15 @@ class Body:
         tensor = storage.tensor
         values = []
         for address in (ravel(place, tensor.shape) for place in places):
-            if storage.packed:
+            in_quad = len(places) > 1 and isinstance(address % 4, int)
+            if in_quad and (storage.halved or storage.bits == 32):
+                quad = self._cell(storage, "get4", address, 4)
+                quad = self.let(f"unpack_halves({quad})") if storage.halved else quad
+                values.append(f"{quad}.{'xyzw'[address % 4]}")
+            elif storage.packed:
                 count = 32 // storage.packed
                 word = self._cell(storage, "get", address, count)
                 values.append(self.let(_unpack(word, self.index(address % count), tensor.dtype)))
-            elif len(places) > 1 and storage.bits == 32 and isinstance(address % 4, int):
-                quad = self._cell(storage, "get4", address, 4)
-                values.append(f"{quad}.{'xyzw'[address % 4]}")
             else:
                 values.append(self._cell(storage, "get", address, 1))
         return values

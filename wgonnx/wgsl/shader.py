@@ -181,8 +181,9 @@ class _Accessors:
         body.given(output.result, places, given)
         values = body.values(output.value, places)
         addresses = [ravel(place, shape) for place in places]
-        if len(places) > 1 and output.storage.bits == 32:
+        if len(places) > 1 and output.storage.bits <= 32:
             quad = f"vec4({', '.join(values)})"
+            quad = f"pack_halves({quad})" if output.storage.halved else quad
             body.add(f"{binding.call('set4', body.index(addresses[0] // 4), quad)};")
         else:
             for address, value in zip(addresses, values, strict=True):
