@@ -57,7 +57,7 @@ def family(request, retarget):
 def each_variant(retarget):
     """`for variant in each_variant("gemm"):` forces every variant of a kernel in turn."""
 
-    def variants(kernel):
+    def variants(kernel, **fields):
         offered, number = [None], 0
 
         def chooser(name, sizes, choices):
@@ -66,7 +66,7 @@ def each_variant(retarget):
             offered[:] = choices
             return choices[min(number, len(choices) - 1)]
 
-        retarget(chooser=chooser)
+        retarget(chooser=chooser, **fields)
         while number < len(offered):
             yield number
             assert offered != [None], f"the model never asked for a {kernel} kernel"

@@ -124,3 +124,22 @@ class Counting:
 
     def __getitem__(self, name):
         return self.counts[name]
+
+
+def steps_of(session):
+    """The dispatches of all the plans that it has made."""
+    return [step for plan in session._program.plans for step in plan.executable.steps]
+
+
+def kernels_of(session):
+    return [step.dispatch.name for step in steps_of(session)]
+
+
+def shaders_of(session):
+    return [step.shader.source for step in steps_of(session)]
+
+
+def weight_bytes(session):
+    """On the device."""
+    leases = {w for plan in session._program.plans for w in plan.executable._weights.values()}
+    return sum(buffer.size for lease in leases for buffer in lease.buffers)

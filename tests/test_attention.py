@@ -5,14 +5,17 @@ import pytest
 
 import wgonnx
 from support import (
+    Counting,
     assert_same,
     check,
     check_node,
+    kernels_of,
     one_node,
     ort_oracle,
     parse,
     random,
     reference_oracle,
+    steps_of,
 )
 from wgonnx.gpu.device import default_device
 
@@ -62,8 +65,88 @@ def test_a_long_prompt_splits_its_keys_only_where_loops_are_capped(retarget, cap
     retarget(family="gpu", caps_loops=caps_loops)
     inputs = [random(1, 1, 4200, 4), random(1, 1, 8200, 4), random(1, 1, 8200, 4, low=0)]
     session = check_node("Attention", inputs, opset=23)
-    names = [step.dispatch.name for step in session._program.plans[0].executable.steps]
-    assert ("attention-merge" in names) == caps_loops
+    assert ("attention-merge" in kernels_of(session)) == caps_loops
+
+
+@pytest.mark.parametrize("size", [40, 80, 256])
+@pytest.mark.parametrize(("heads", "queries"), [(3, 41), (7, 1), (2, 3)])
+@pytest.mark.parametrize("adapter", ["AMD", "Intel"])
+def test_head_sizes_and_groups(retarget, adapter, heads, queries, size):
+    retarget(family="gpu", adapter=adapter)
+    k, v = (random(1, 2, 301, size, seed=n) for n in range(2))
+    check_node("Attention", [random(1, 2 * heads, queries, size), k, v], opset=23)
+
+
+def test_a_token_splits_a_long_cache_and_reads_each_key_head_once(retarget):
+    retarget(family="gpu")
+    inputs = [random(1, 9, 1, 8), *(random(1, 3, 2048, 8, seed=n) for n in range(2))]
+    first, merge = steps_of(check_node("Attention", inputs, opset=23))
+    assert first.dispatch.kernel.workgroups == 3 * 2048 // 32
+    assert merge.dispatch.name == "attention-merge"
+
+
+def test_a_growing_cache_needs_no_new_plan(family):
+    model = parse(
+        "g (float[1, 4, 1, 8] q, float[1, 2, n, 8] k, bool[1, n] m) => (y) "
+        "{ y = Attention(q, k, k, m) }",
+        opset=23,
+    )
+    feeds = [
+        {"q": random(1, 4, 1, 8), "k": random(1, 2, n, 8), "m": np.arange(n)[None] >= n // 3}
+        for n in (3, 128, 129, 700, 5001)
+    ]
+    assert len(check(model, *feeds)._program.plans) == 1
+
+
+MASKED = """g (float[2, 2, n, 8] q, float[2, 2, n, 8] v, bool[2, 1, n, n] seen) => (y) {{
+    k = Transpose<perm = [0, 1, 3, 2]>(q)  scores = MatMul(q, k)
+    {}
+    weights = Softmax(masked)  y = MatMul(weights, v)
+}}"""
+MASKINGS = [
+    "masked = Where(seen, scores, low)",
+    "bias = Where(seen, zero, low)  masked = Add(scores, bias)",
+    "bias = Where(seen, zero, low)  sum = Add(bias, scores)  masked = Max(sum, low)",
+]
+
+
+def masked_feeds(n):
+    """A causal window for one sequence, and for the other only its middle keys."""
+    behind = np.arange(n)[:, None] - np.arange(n)
+    middle = np.broadcast_to(abs(np.arange(n) - 150) < 30, (n, n))
+    seen = np.stack([(behind >= 0) & (behind < 70), middle])[:, None]
+    return {"q": random(2, 2, n, 8), "v": random(2, 2, n, 8, seed=1), "seen": seen}
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_hidden_keys_are_not_read(family, masking):
+    model = parse(MASKED.format(masking), zero=np.float32(0), low=np.finfo(np.float32).min)
+    feeds = masked_feeds(300)
+    session = check(model, feeds)
+    want = session.run(feeds)["y"]
+    feeds["v"][1, :, :120] = feeds["v"][1, :, 180:] = feeds["v"][0, :, 130] = np.nan
+    got = session.run(feeds)["y"]
+    for rows in (np.s_[1], np.s_[0, :, :128], np.s_[0, :, 256:]):
+        assert_same(got[rows], want[rows], 0, 0)
+
+
+@pytest.mark.parametrize("low", [np.finfo(np.float32).min, -np.inf, -20])
+def test_a_row_that_sees_no_key_and_a_mask_that_only_weakens(family, low):
+    model = parse(MASKED.format(MASKINGS[1]), zero=np.float32(0), low=np.float32(low))
+    feeds = masked_feeds(200)
+    feeds["seen"][0, 0, 77] = False
+    check(model, feeds)
+
+
+def test_layers_share_the_look_at_their_mask_and_short_sequences_do_without():
+    graph = """g (float[1, 2, s, 4] x) => (y) {
+        h = Attention<is_causal = 1>(x, x, x)  y = Attention<is_causal = 1>(h, h, h) }"""
+    feeds = {n: {"x": random(1, 2, n, 4)} for n in (20, 200)}
+    session = check(parse(graph, opset=23), *feeds.values())
+    for length, dispatches in ((20, 3), (200, 4)):
+        with Counting() as made:
+            session.run(feeds[length])
+        assert made["dispatches"] == dispatches
 
 
 def test_memory_grows_linearly_with_the_sequence():

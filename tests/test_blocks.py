@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import Counting, check, check_node, one_node, parse, random
+from support import Counting, check, check_node, one_node, parse, random, steps_of, weight_bytes
 from wgonnx import ModelError, Session
 from wgonnx.gpu.device import default_device
 from wgonnx.runtime import weights
@@ -89,7 +89,7 @@ def test_one_packed_copy_serves_prompt_and_token(block, dtype, monkeypatch):
     monkeypatch.setattr(weights, "PIECE_BYTES", 300_000)
     model, *feeds = layer(4096, 1024, block=block, zeros="packed", dtype=dtype)
     session = check(model, *feeds, rtol=1e-2, atol=3e-2)
-    steps = [step for plan in session._program.plans for step in plan.executable.steps]
+    steps = steps_of(session)
     assert len(steps) == 2
     gc.collect()
     with_session = default_device().live_bytes
@@ -154,3 +154,23 @@ def test_gather_block_quantized(data, scales, zeros, attributes):
         rtol=1e-3,
         **attributes,
     )
+
+
+@pytest.mark.parametrize("zeros", ["", ", zeros"])
+def test_a_tied_table_is_stored_once(family, zeros):
+    table, scales, points = quantised(256, 1201, zeros="packed")
+    model = parse(
+        f"""g (int64[1, n] i) => (y) {{
+            rows = Reshape(table, flat)
+            x = com.microsoft.GatherBlockQuantized<block_size = 32>(rows, i, scales{zeros})
+            y = com.microsoft.MatMulNBits<K = 256, N = 1201, block_size = 32>
+                (x, table, scales{zeros})
+        }}""",
+        table=table,
+        scales=scales,
+        zeros=points,
+        flat=[1201, 128],
+    )
+    feeds = [{"i": random(1, n, dtype=np.int64, low=0, high=1200)} for n in (9, 1)]
+    session = check(model, *feeds, atol=1e-4)
+    assert weight_bytes(session) < 1.1 * (table.nbytes + scales.nbytes + points.nbytes)

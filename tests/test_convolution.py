@@ -85,3 +85,16 @@ def test_a_body_that_onnx_builds_only_for_known_sizes():
         padded = np.pad(x, [(0, 0), (0, 0), (taps - 1, 0)])
         want = sum(w[..., tap] * padded[..., tap : tap + 5] for tap in range(taps))
         assert_same(session.run({"x": x, "w": w})["y"], want)
+
+
+def test_windows_on_every_variant_of_the_product(each_variant):
+    inputs = [random(2, 12, 9, 7), random(37, 12, 3, 2)]
+    for _ in each_variant("gemm"):
+        check_node("Conv", inputs, constants=[1], pads=[1, 0, 2, 1], strides=[2, 1], atol=1e-4)
+
+
+@pytest.mark.parametrize("taps", [31, 16, 200])
+def test_a_long_depthwise_window(taps):
+    inputs = [random(2, 6, 450), random(6, 1, taps)]
+    options = {"group": 6, "pads": [taps // 2, 1], "strides": [3], "dilations": [2]}
+    check_node("Conv", inputs, constants=[1], atol=1e-4, **options)

@@ -9,8 +9,9 @@ from wgonnx.runtime.machine import FAULT
 
 LAYERS, WIDTH, WORDS, POSITIONS = 2, 64, 50, 128
 SLOTS = [f"{kind}{layer}" for layer in range(LAYERS) for kind in ("key", "value")]
-DISPATCHES_PER_LAYER = 9
-"""Norm, QKV, append, attention, out, norm, gate and up, their product, down."""
+DISPATCHES_PER_LAYER = {"cpu": 9, "gpu": 7}
+"""Norm, QKV, append, attention, out, norm, gate and up, their product, down. On a GPU the norms
+and the product join the layers after them, and attention takes two."""
 
 PRELUDE = """
     x0 = Gather(embedding, ids)
@@ -111,9 +112,8 @@ EMPTY = [np.zeros((1, 4, 0, 16), np.float32)] * len(SLOTS)
 KEPT = [f"present_{slot}" for slot in SLOTS]
 
 
-@pytest.mark.usefixtures("family")
 @pytest.mark.parametrize("fused", [False, True])
-def test_a_step_replays_and_moves_only_tokens_and_logits(fused, monkeypatch):
+def test_a_step_replays_and_moves_only_tokens_and_logits(family, fused, monkeypatch):
     monkeypatch.delenv("WGONNX_POISON", raising=False)  # Poison would count as bytes written.
     model = decoder(fused)
     session, reference = Session(model), ort_oracle(model)
@@ -130,7 +130,7 @@ def test_a_step_replays_and_moves_only_tokens_and_logits(fused, monkeypatch):
     _, *later = steps
     assert sum(step["pipelines"] > 0 for step in later) <= 2
     assert sum(step["bind groups"] > 0 for step in later) <= 4
-    assert max(step["dispatches"] for step in later) <= DISPATCHES_PER_LAYER * LAYERS + 6
+    assert max(step["dispatches"] for step in later) <= DISPATCHES_PER_LAYER[family] * LAYERS + 6
     for step in later[1:]:
         assert (step["readbacks"], step["copies"]) == (1, 2)  # The logits and the fault flag.
         assert step["bytes read"] == 4 * WORDS + FAULT.itemsize

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 import wgonnx
-from support import Counting, check, check_node, one_node, ort_oracle, parse, random
+from support import (
+    Counting,
+    check,
+    check_node,
+    kernels_of,
+    one_node,
+    ort_oracle,
+    parse,
+    random,
+    weight_bytes,
+)
 
 
 @pytest.mark.parametrize(
@@ -85,3 +95,56 @@ def test_narrow_weights_keep_the_padding_that_the_model_gave_them(steps):
     graph = f"g (float[2, 72] a) => (y) {{ {steps}  y = MatMul(a, b) }}"
     model = parse(graph, w=weights, pads=[1, 0, 1, 3], three=np.float32(3), half=np.float16(3))
     check(model, {"a": random(2, 72)}, atol=1e-4)
+
+
+def test_a_deep_product_is_split_and_gives_the_same_bits_each_time(retarget):
+    retarget(family="gpu")
+    graph = "g (float[2, 9, 2001] a, float[2, 2001, 35] b) => (y) { c = MatMul(a, b)  y = Relu(c) }"
+    feeds = {"a": random(2, 9, 2001), "b": random(2, 2001, 35)}
+    session = check(parse(graph), feeds, atol=1e-3)
+    assert kernels_of(session) == ["gemm_shared", "gemm_pieces"]
+    assert len({session.run(feeds)["y"].tobytes() for _ in range(5)}) == 1
+
+
+def test_a_product_that_grows_is_split_no_more(retarget):
+    retarget(family="gpu")
+    model = parse("g (float[m, 1024] a) => (y) { y = MatMul(a, w) }", w=random(1024, 256))
+    session = check(model, {"a": random(9, 1024)}, {"a": random(2100, 1024)}, atol=1e-3)
+    assert sorted(kernels_of(session)) == ["gemm_pieces", "gemm_shared", "gemm_shared"]
+
+
+def test_an_infinity_is_not_multiplied_by_the_padding(family):
+    a, b = random(9, 20, low=1), random(20, 8, low=1)
+    a[2, 0] = b[0, 3] = np.inf
+    check_node("MatMul", [a, b])
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    ("steps", "dispatches"),
+    [
+        ("a = LayerNormalization(x, gain, bias)", 1),
+        ("a = SimplifiedLayerNormalization(x, gain)", 1),
+        ("s = Sigmoid(x)  a = Mul(x, s)", 1),
+        ("n = LayerNormalization(x, gain, bias)  a = Mul(n, x)", 2),
+    ],
+)
+def test_a_small_gemv_takes_in_what_comes_before_it(retarget, rows, steps, dispatches):
+    retarget(family="gpu")
+    model = parse(
+        f"g (float[{rows}, 1, 132] x) => (y) {{ {steps}  y = MatMul(a, w) }}",
+        w=random(132, 37),
+        gain=random(132),
+        bias=random(132, seed=1),
+    )
+    session = check(model, {"x": random(rows, 1, 132) + 3}, atol=1e-4)
+    assert len(kernels_of(session)) == dispatches
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_tied_table_is_stored_once(family, dtype):
+    table = random(1001, 70, dtype=dtype) / 8
+    graph = "g (int64[n] i) => (y) { x = Gather(table, i)  w = Transpose(table)  y = MatMul(x, w) }"
+    feeds = [{"i": random(n, dtype=np.int64, low=-1001, high=1000)} for n in (9, 1)]
+    session = check(parse(graph, table=table), *feeds, rtol=2e-3, atol=1e-3)
+    assert weight_bytes(session) < 1.1 * table.nbytes

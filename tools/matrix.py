@@ -12,7 +12,7 @@
     lavapipe-26    conda-forge's lavapipe
     swiftshader    Chromium's driver, about ten times slower
 
-The first six use this computer's own adapter. The others need Linux, and install their driver
+The first seven use this computer's own adapter. The others need Linux, and install their driver
 if it is missing. A row that cannot be set up counts as a failure.
 """
 
@@ -41,6 +41,7 @@ ROWS = {
     "baseline": own_adapter(WGONNX_BASELINE="1"),
     "gpu-kernels": own_adapter(WGONNX_KERNELS="gpu"),
     "cpu-kernels": own_adapter(WGONNX_KERNELS="cpu"),
+    "checked": own_adapter(WGONNX_CHECKED="1"),
     "poison": own_adapter(WGONNX_POISON="1"),
     "no-poison": own_adapter(WGONNX_POISON="0"),
     "opengl": own_adapter(WGPU_BACKEND="gl", WGPU_ADAPTER_NAME=""),

@@ -22,6 +22,7 @@ _ROW = "{:12}  {:>4}  {:>6}  {:>13}  {:>7}"
 _SETTINGS = (
     "WGONNX_BASELINE",
     "WGONNX_KERNELS",
+    "WGONNX_CHECKED",
     "WGONNX_POISON",
     "WGPU_ADAPTER_NAME",
     "WGPU_BACKEND",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from wgonnx.compiler.tables import share_tables
 from wgonnx.tensor import Target, Tensor, concat, full, views
 from wgonnx.tensor.core import Rewriter
 from wgonnx.tensor.elementwise import Map
@@ -15,7 +16,8 @@ MAX_JOINED = 4
 
 
 def lower(outputs: Sequence[Tensor], target: Target) -> list[Tensor]:
-    return _Lowering(target).rewrite(outputs)
+    lowered = _Lowering(target).rewrite(outputs)
+    return share_tables(lowered) if target.fuses else lowered
 
 
 class _Lowering:
@@ -52,7 +54,7 @@ class _Lowering:
             return x
         sources = list(x.sources)
         for view in steps:
-            sources = [_undone(view, source) for source in sources]
+            sources = [views.undone(view, source) for source in sources]
         result = x.over(sources) if steps else x
         self._age[result] = self._age[base]
         for view in reversed(steps):
@@ -63,16 +65,10 @@ class _Lowering:
 def _rearrangements(x: Tensor) -> tuple[Tensor, list[Tensor]]:
     """What lies under the reshapes and transposes of `x`, and those views, outermost first."""
     steps: list[Tensor] = []
-    while isinstance(x, views.Reshape) or (isinstance(x, views.Strided) and x.order is not None):
+    while views.is_rearrangement(x):
         steps.append(x)
-        x = x.source
+        x = x.sources[0]
     return x, steps
-
-
-def _undone(view: Tensor, x: Tensor) -> Tensor:
-    if isinstance(view, views.Strided) and (order := view.order) is not None:
-        return x.permute(order.index(axis) for axis in range(len(order)))
-    return x.reshape(view.sources[0].shape)
 
 
 def _as_tree(parts: list[Tensor], axis: int) -> Tensor:

@@ -140,8 +140,9 @@ class Placement:
         if isinstance(x, Launch):
             shapes = [Tensor(shape, dtype) for _, shape, dtype in x.kernel.outputs]
         else:
-            # Broadcasts and attention scores are never stored, however large they look.
-            virtual = (_is_virtual(x) or x in self._tied) and x not in self.storages
+            # Broadcasts, attention scores and unpacked weights only look large.
+            virtual = _is_virtual(x) or x in self._tied or (x.constant and self._precompute)
+            virtual = virtual and x not in self.storages
             shapes = [Tensor([], x.dtype) if virtual else x]
         writes = [Storage(shape, self.target) for shape in shapes]
         while True:

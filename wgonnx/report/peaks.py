@@ -6,7 +6,8 @@ import math
 import time
 
 from wgonnx.gpu.adapters import is_software
-from wgonnx.gpu.device import Device, default_device
+from wgonnx.gpu.device import Device, Layout, default_device
+from wgonnx.gpu.recorder import Command, Recorder
 
 ROUNDS, ROUND_SECONDS = 7, 0.05
 LANES = 256
@@ -59,24 +60,16 @@ def _seconds(
 @compute @workgroup_size({LANES})
 fn main(@builtin(global_invocation_id) id: vec3u) {{{body}
 }}"""
-    raw = device.raw
+    layout = Layout(has_sizes=False, writable=(True,), has_steps=False, in_range=True)
     with device.guarded():
-        module = raw.create_shader_module(code=source)
-        pipeline = raw.create_compute_pipeline(layout="auto", compute={"module": module})
-        entries = [{"binding": 0, "resource": {"buffer": device.buffer(size).raw}}]
-        group = raw.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+        pipeline, recorder = device.pipeline("peak", source, layout), Recorder(device)
+        group = device.bind_group(layout, None, [device.buffer(size)])
+        command = Command(pipeline, group, invocations // LANES, 1, None, 0, None)
 
         def timed(repeats: int) -> float:
-            encoder = raw.create_command_encoder()
-            compute = encoder.begin_compute_pass()
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, group)
-            for _ in range(repeats):
-                compute.dispatch_workgroups(invocations // LANES)
-            compute.end()
-            commands, start = encoder.finish(), time.perf_counter()
-            raw.queue.submit([commands])
-            raw.queue.on_submitted_work_done_sync()
+            recorder.dispatch([command] * repeats)
+            start = time.perf_counter()
+            recorder.wait()
             return (time.perf_counter() - start) / repeats
 
         timed(1)  # Some drivers compile only now.

@@ -36,8 +36,10 @@ class Case:
     """Whether the model leaves its sizes open, so that shaders get them as uniforms."""
     kept: bool = False
     """Whether feeds and results stay on the device, as a key/value cache does."""
-    spared: Collection[str] = ("gemm",)
+    spared: Collection[str] = ("gemm", "integer gemm")
     """Kernels that run in their default variant only. GEMM has many, which are slow to compile."""
+    normalised: bool = False
+    """Whether the first input passes through a layer norm, which the op's kernel may take in."""
 
     def __str__(self) -> str:
         given = (f"{x.dtype} {shape_text(x.shape)}" for x in self.inputs if x is not None)
@@ -59,12 +61,23 @@ class Case:
             )
             for name, x in self.feeds.items()
         ]
+        weights = [
+            numpy_helper.from_array(np.asarray(self.inputs[n]), names[n]) for n in self.stored
+        ]
+        nodes = [helper.make_node(op, names, results, domain=domain, **self.attributes)]
+        if self.normalised:
+            x = self.feeds["x0"]
+            weights.append(
+                numpy_helper.from_array(np.linspace(1, 2, x.shape[-1], dtype=x.dtype), "gain")
+            )
+            nodes.insert(0, helper.make_node("LayerNormalization", ["x0", "gain"], ["normalised"]))
+            nodes[1].input[0] = "normalised"
         graph = helper.make_graph(
-            [helper.make_node(op, names, results, domain=domain, **self.attributes)],
+            nodes,
             op,
             inputs,
             [onnx.ValueInfoProto(name=name) for name in results],
-            [numpy_helper.from_array(np.asarray(self.inputs[n]), names[n]) for n in self.stored],
+            weights,
         )
         opsets = {"": self.opset, **({domain: _OTHER_DOMAINS[domain]} if domain else {})}
         imports = [helper.make_opsetid(*item) for item in opsets.items()]

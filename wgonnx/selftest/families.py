@@ -78,6 +78,12 @@ def matmul() -> Cases:
     layer = [reals(67, 37), reals(37, 131), reals(131)]
     yield Case("Gemm", layer, stored=[1, 2], symbolic=True, spared=())
     yield Case("MatMul", [reals(2, 1, 257), reals(2, 257, 33)])
+    yield Case("MatMul", [reals(9, 1031), reals(1031, 33)], stored=[1])
+    yield Case(
+        "MatMul", [reals(3, 132) + 2, reals(132, 37)], stored=[1], normalised=True, spared=()
+    )
+    halves = [reals(*shape).astype(np.float16) for shape in ((67, 36), (36, 132))]
+    yield Case("MatMul", halves, stored=[1], formula=formulas.half_product, tolerance=1e-3)
 
 
 @family
@@ -87,8 +93,18 @@ def quantised() -> Cases:
     inputs = [reals(2, 96), codes, scales]
     formula = formulas.four_bit_product
     yield Case("com.microsoft.MatMulNBits", inputs, attributes, stored=[1, 2], formula=formula)
+    # Each block of these is whole steps of its greatest, so rounding to 8 bits changes nothing.
+    steps = integers(37, 96, low=-127, high=128, dtype=np.float32)
+    steps[:, ::32] = 127
+    inputs, attributes = [steps / 64, codes, scales], attributes | {"accuracy_level": 4}
+    yield Case("com.microsoft.MatMulNBits", inputs, attributes, stored=[1, 2], formula=formula)
     weights = integers(67, 65, low=-128, high=128, dtype=np.int8)
     yield Case("MatMulInteger", [integers(9, 67, high=256, dtype=np.uint8), weights], stored=[1])
+    image, window = (
+        integers(*s, high=256, dtype=np.uint8) for s in ((1, 13, 7, 5), (37, 13, 3, 3))
+    )
+    zeros = np.array(77, np.uint8), np.array(131, np.uint8)
+    yield Case("ConvInteger", [image, window, *zeros], {"pads": [1, 1, 1, 1]}, stored=[1, 2, 3])
 
 
 @family
@@ -110,9 +126,9 @@ def reduction() -> Cases:
 
 @family
 def attention() -> Cases:
-    keys, values = reals(1, 2, 67, 12), reals(1, 2, 67, 8)
-    yield Case("Attention", [reals(1, 4, 67, 12), keys, values], {"is_causal": 1})
-    yield Case("Attention", [reals(1, 2, 1, 12), keys, values, reals(1, 67)])
+    keys, values = reals(1, 2, 131, 12), reals(1, 2, 131, 8)
+    yield Case("Attention", [reals(1, 4, 131, 12), keys, values], {"is_causal": 1})
+    yield Case("Attention", [reals(1, 6, 1, 12), keys, values, reals(1, 131)])
 
 
 @family

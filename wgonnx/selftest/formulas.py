@@ -14,6 +14,11 @@ def four_bit_product(a: Array, codes: Array, scales: Array) -> list[Array]:
     return [a @ weights.reshape(len(codes), -1).T]
 
 
+def half_product(a: Array, b: Array) -> list[Array]:
+    """MatMul of float16, summed in float32."""
+    return [(a.astype(np.float32) @ b).astype(a.dtype)]
+
+
 def linear_attention(query: Array, key: Array, value: Array) -> list[Array]:
     """One head, the 'linear' rule and a scale of 1: causal attention with no softmax."""
     return [np.tril(query @ key.swapaxes(1, 2)) @ value]

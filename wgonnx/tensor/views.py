@@ -285,6 +285,18 @@ def under(x: Tensor, *kinds: type[View]) -> Tensor:
     return x
 
 
+def is_rearrangement(x: Tensor) -> bool:
+    """Whether `x` is a reshape or a transpose, and so can be undone."""
+    return isinstance(x, Reshape) or (isinstance(x, Strided) and x.order is not None)
+
+
+def undone(view: Tensor, x: Tensor) -> Tensor:
+    """`x`, which has the shape of a rearrangement, put back in the order of that one's source."""
+    if isinstance(view, Strided) and (order := view.order) is not None:
+        return x.permute(order.index(axis) for axis in range(len(order)))
+    return x.reshape(view.sources[0].shape)
+
+
 def transplanted(x: Tensor, base: Tensor, other: Tensor) -> Tensor:
     """The same views as lead from `base` to `x`, of another tensor of that shape."""
     return other if x is base else x.rebuilt([transplanted(x.sources[0], base, other)])

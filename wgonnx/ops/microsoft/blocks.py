@@ -112,19 +112,23 @@ def GatherBlockQuantized(
     if data.dtype == UINT8:
         require(bits == 8 or along < data.rank - 1, "it cannot gather along the packed axis")
         shape[-1] *= 8 // bits
-        centre = zero_points(zeros, scales, bits, data.rank - 1)
-    else:
+    if data.dtype != UINT8:
         centre = full(scales.shape, 0, FLOAT32) if zeros is None else zeros
+        centre = centre.repeat(across, block_size)
+    elif across == data.rank - 1:
+        centre = zero_points(zeros, scales, bits, across, block_size)
+    else:
+        centre = zero_points(zeros, scales, bits, data.rank - 1).repeat(across, block_size)
     blocks = dim.ceil_div(shape[across], block_size)
     require(scales.shape[across] == blocks, f"there should be {blocks} scales along axis {across}")
     inside = (indices >= -size) & (indices < size)
     places = where(inside, where(indices < 0, indices + size, indices), 0)
 
     def gathered(x: Tensor) -> Tensor:
-        spread = x.repeat(across, block_size).slice(across, 0, shape[across]).expand(shape)
-        return spread.take(along, places).cast(FLOAT32)
+        return x.slice(across, 0, shape[across]).expand(shape).take(along, places).cast(FLOAT32)
 
     codes = data.take(along, places)
     codes = unpacked(codes, bits, -1) if data.dtype == UINT8 and bits < 8 else codes.cast(FLOAT32)
     inside = inside.append_axes(data.rank - along - 1)
-    return where(inside, (codes - gathered(centre)) * gathered(scales), 0).cast(scales.dtype)
+    values = (codes - gathered(centre)) * gathered(scales.repeat(across, block_size))
+    return where(inside, values, 0).cast(scales.dtype)

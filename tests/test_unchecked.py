@@ -1,0 +1,119 @@
+"""Shaders that run without wgpu's checks keep their own indices in range."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import wgonnx
+from support import assert_same, check_node, one_node, ort_oracle, parse, random
+from wgonnx.compiler import fuse
+from wgonnx.gpu import shortcuts
+from wgonnx.gpu.device import open_device
+from wgonnx.selftest.families import FAMILIES
+from wgonnx.selftest.runner import outcomes_of
+from wgonnx.wgsl import shader
+from wgonnx.wgsl.bindings import Bindings
+from wgonnx.wgsl.body import Body
+from wgonnx.wgsl.unrolling import unrolled
+
+FAULT = "a kernel has strayed"
+AUDITED = """
+var<private> strayed = false;
+fn audited(index: u32, count: u32) -> u32 {
+    strayed |= index >= count;
+    return min(index, count - 1u);
+}"""
+
+
+def audited(text, array, count):
+    """With every index into this array passed through the function above."""
+    for use in reversed(list(re.finditer(rf"\b{array}\[", text))):
+        depth, end = 1, use.end()
+        while depth:
+            depth, end = depth + {"[": 1, "]": -1}.get(text[end], 0), end + 1
+        text = f"{text[: use.end()]}audited({text[use.end() : end - 1]}, {count}){text[end - 1 :]}"
+    return text
+
+
+class AuditedBindings(Bindings):
+    """Holds each index against its tensor's size, which is often far less than its buffer's."""
+
+    def text(self):
+        counts = {}
+        for storage, binding in self.buffers.items():
+            cell = max(4, storage.bits // 8) * (binding.words if binding.is_wide else 1)
+            counts[f"{binding.name}_0"] = self.word((storage.bytes + cell - 1) // cell, storage)
+        verdict = f"fn report() {{ if (strayed) {{ raise_fault({self.word(FAULT)}, vec3u()); }} }}"
+        text = super().text()
+        for array, count in counts.items():
+            text = audited(text, array, count)
+        return "\n".join([text, AUDITED, verdict])
+
+
+@pytest.fixture
+def audit(monkeypatch):
+    """An index out of range, in a buffer or in workgroup memory, makes the run fail."""
+
+    def generate(dispatch, storages):
+        if not dispatch.kernel.in_range:
+            return shader.generate(dispatch, storages)
+        text = dispatch.rendered.text
+        for array, count in re.findall(r"var<workgroup> (\w+): array<.*, ([^,]+)>;", text):
+            text = audited(text, array, count)
+        with monkeypatch.context() as patch:
+            patch.setattr(shader, "Bindings", AuditedBindings)
+            rendered = replace(dispatch.rendered, text=text)
+            made = shader.generate(replace(dispatch, rendered=rendered), storages)
+        entry = made.entry_points[0]
+        return replace(made, source=made.source.replace(entry, entry[:-1] + "report(); }"))
+
+    monkeypatch.setattr(fuse, "generate", generate)
+
+
+@pytest.mark.parametrize("name", ["matmul", "quantised", "convolution", "reduction", "attention"])
+def test_no_variant_strays(audit, retarget, name):
+    retarget(family="gpu")
+    outcomes = [outcome for case in FAMILIES[name]() for outcome in outcomes_of(case)]
+    assert [(o.case, o.variants, o.fault) for o in outcomes if o.fault] == []
+
+
+def test_the_audit_finds_a_read_of_padding(audit, monkeypatch):
+    monkeypatch.setattr(Body, "_may_stray", property(lambda _: False, lambda *_: None), False)
+    with pytest.raises(wgonnx.InputError, match=FAULT):
+        check_node("Conv", [random(1, 4, 5, 5), random(4, 4, 3, 3)], pads=[1] * 4)
+
+
+@pytest.mark.parametrize(("setting", "checked"), [("", []), ("1", ["softmax"])])
+def test_the_switch(monkeypatch, setting, checked):
+    monkeypatch.setenv("WGONNX_CHECKED", setting)
+    device, labels = open_device(), []
+    create = device.raw.create_shader_module
+    monkeypatch.setattr(
+        device.raw, "create_shader_module", lambda **o: labels.append(o["label"]) or create(**o)
+    )
+    model, feeds = one_node("Softmax", [random(3, 7)])
+    results = wgonnx.Session(model, device=device.raw).run(feeds)
+    assert_same(list(results.values()), ort_oracle(model).run(None, feeds))
+    assert labels == checked
+
+
+def test_without_the_private_parts_modules_are_checked(monkeypatch):
+    monkeypatch.delattr("wgpu.backends.wgpu_native._api.new_struct_p")
+    assert shortcuts.unchecked_modules.__wrapped__() is shortcuts.checked_module
+
+
+def test_an_index_from_a_feed_is_still_checked(audit):
+    graph = "g (int64[3, 8] i) => (y) { x = Gather(table, i)  y = Softmax(x) }"
+    session = wgonnx.Session(parse(graph, table=random(5000)))
+    with pytest.raises(wgonnx.InputError, match="out of range for an axis of size 5000"):
+        session.run({"i": np.full((3, 8), 2**31 - 1)})
+
+
+def test_unrolling():
+    loops = "@unroll for (var a = 0u; a < N / 2u; a++) { @unroll for (var b = 0u; b < 1u; b++) {"
+    once = " { const b = 0u; if (a > b) { f(); } } }"
+    assert unrolled(f"const N = 4u; {loops} if (a > b) {{ f(); }} }} }} end") == (
+        f"const N = 4u; {{ const a = 0u;{once} {{ const a = 1u;{once} end"
+    )
