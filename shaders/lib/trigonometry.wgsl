@@ -3,10 +3,18 @@
 
 const QUARTER_TURN = 1.5707963267948966;
 
-// The bits of 1 / (2 pi), after one word for those before the point.
-const TURNS_PER_RADIAN = array<u32, 7>(
-    0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u
-);
+// Three words of the bits of 1 / (2 pi), from word `at` on. Word 0 is those before the point.
+// An array with an index that varies would leave the registers of some GPUs.
+fn turns_per_radian(at: u32) -> vec3u {
+    var words = vec3u(0u, 0x28be60dbu, 0x9391054au);
+    if (at > 0u) {
+        words = vec3(words.yz, 0x7f09d5f4u);
+        words = select(words, vec3(words.yz, 0x7d4d3770u), at > 1u);
+        words = select(words, vec3(words.yz, 0x36d8a566u), at > 2u);
+        words = select(words, vec3(words.yz, 0x4f10e410u), at > 3u);
+    }
+    return words;
+}
 
 // An angle as whole quarter turns and what is left, which is at most an eighth either way.
 struct ReducedAngle {
@@ -19,11 +27,7 @@ struct ReducedAngle {
 fn reduce_angle(x: f32) -> ReducedAngle {
     let bits = bitcast<u32>(x) & 0x7fffffffu;
     let first_bit = max(bits >> 23u, 118u) - 118u;
-    var words = vec3u(TURNS_PER_RADIAN[0], TURNS_PER_RADIAN[1], TURNS_PER_RADIAN[2]);
-    if (first_bit >= 32u) {
-        let at = first_bit / 32u;
-        words = vec3u(TURNS_PER_RADIAN[at], TURNS_PER_RADIAN[at + 1u], TURNS_PER_RADIAN[at + 2u]);
-    }
+    let words = turns_per_radian(first_bit / 32u);
     let shift = vec2u(first_bit % 32u);
     let window = (words.yx << shift) | ((words.zy >> vec2u(1u)) >> (vec2u(31u) - shift));
     let turn = multiply_64(vec2u((bits & 0x7fffffu) | 0x800000u, 0u), window);

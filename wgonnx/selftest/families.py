@@ -100,9 +100,8 @@ def quantised() -> Cases:
     yield Case("com.microsoft.MatMulNBits", inputs, attributes, stored=[1, 2], formula=formula)
     weights = integers(67, 65, low=-128, high=128, dtype=np.int8)
     yield Case("MatMulInteger", [integers(9, 67, high=256, dtype=np.uint8), weights], stored=[1])
-    image, window = (
-        integers(*s, high=256, dtype=np.uint8) for s in ((1, 13, 7, 5), (37, 13, 3, 3))
-    )
+    image = integers(1, 13, 7, 5, high=256, dtype=np.uint8)
+    window = integers(37, 13, 3, 3, high=256, dtype=np.uint8)
     zeros = np.array(77, np.uint8), np.array(131, np.uint8)
     yield Case("ConvInteger", [image, window, *zeros], {"pads": [1, 1, 1, 1]}, stored=[1, 2, 3])
 
