@@ -62,8 +62,11 @@ def test_large_heads_and_long_sequences(family):
 
 @pytest.mark.parametrize("caps_loops", [False, True])
 def test_a_long_prompt_splits_its_keys_only_where_loops_are_capped(retarget, caps_loops):
-    retarget(family="gpu", caps_loops=caps_loops)
-    inputs = [random(1, 1, 4200, 4), random(1, 1, 8200, 4), random(1, 1, 8200, 4, low=0)]
+    def whole(kernel, sizes, variants):
+        return next(variant for variant in variants if not variant.split_keys)
+
+    retarget(family="gpu", caps_loops=caps_loops, chooser=whole)
+    inputs = [random(1, 1, 33, 4), random(1, 1, 8200, 4), random(1, 1, 8200, 4, low=0)]
     session = check_node("Attention", inputs, opset=23)
     assert ("attention-merge" in kernels_of(session)) == caps_loops
 

@@ -25,6 +25,7 @@ from wgonnx.wgsl.library import SHADERS, without_comments
 from wgonnx.wgsl.unrolling import unrolled
 
 _ACCESSOR = re.compile(r"\b(apply4?|load4?|store4?|atomic[A-Z][A-Za-z]+)_(\w+)\(")
+_ALIAS = re.compile(r"^alias (\w+) = ([^;]+);\n", re.MULTILINE)
 _SIZES = "sizes used"
 
 
@@ -70,7 +71,7 @@ def render(kernel: Kernel) -> Rendered:
     variables.update({name: _unbaked(name, variables[name]) for name in kernel.unbaked})
     template = _environment().get_template(kernel.template)
     text = without_comments(template.render({**variables, "lanes": kernel.lanes, _SIZES: sizes}))
-    text = unrolled(f"const LANES = {kernel.lanes}u;\n\n{text.strip()}")
+    text = unrolled(f"const LANES = {kernel.lanes}u;\n\n{_without_aliases(text).strip()}")
     names = {*kernel.inputs, *(name for name, _, _ in kernel.outputs)}
     accessors = {(verb, name): None for verb, name in _ACCESSOR.findall(text) if name in names}
     values = tuple(size.value if isinstance(size, _Uniform) else size for size in sizes)
@@ -91,6 +92,13 @@ def literal(value: Any, dtype: DType) -> str:
             return f"{int(value)}u"
         case _:
             return f"vec2u({int(value) % 2**32}u, {int(value) % 2**64 >> 32}u)"
+
+
+def _without_aliases(text: str) -> str:
+    """wgpu takes an alias for a type of its own, and gives DX12 the same function once for each."""
+    while alias := _ALIAS.search(text):
+        text = re.sub(rf"\b{alias[1]}\b", alias[2], text.replace(alias[0], ""))
+    return text
 
 
 def _unbaked(name: str, value: Dim | tuple[Dim, ...]) -> _Uniform | tuple[_Uniform, ...]:
