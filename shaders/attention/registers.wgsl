@@ -3,6 +3,8 @@
 {% include "attention/common.wgsl" %}
 
 const QUERIES = {{ variant.queries }};
+// Keys in a pass. The sums are too many for registers, and are fetched and faded once for them all.
+const KEYS = {{ variant.keys }};
 const ROWS = QUERIES * LANES;
 
 fn kernel(group: u32, lane: u32) {
@@ -18,28 +20,46 @@ fn kernel(group: u32, lane: u32) {
         }
     }
 
-    for (var key = job.first; key < job.end; key++) {
-        var products = array<vec4f, QUERIES>();
+    for (var start = job.first; start < job.end; start += KEYS) {
+        var products = array<array<f32, KEYS>, QUERIES>();
         @unroll for (var d = 0u; d < KEY_QUADS; d++) {
-            let cell = key_cell(job, key, d);
-            @unroll for (var r = 0u; r < QUERIES; r++) {
-                products[r] = fma(queries[r][d], cell, products[r]);
+            @unroll for (var n = 0u; n < KEYS; n++) {
+                let cell = key_cell(job, start + n, d);
+                @unroll for (var r = 0u; r < QUERIES; r++) {
+                    @unroll for (var part = 0u; part < 4u; part++) {
+                        products[r][n] = fma(queries[r][d][part], cell[part], products[r][n]);
+                    }
+                }
             }
         }
         var fades = array<f32, QUERIES>();
-        var shares = array<f32, QUERIES>();
+        var shares = array<array<f32, KEYS>, QUERIES>();
         @unroll for (var r = 0u; r < QUERIES; r++) {
-            let score = score_of(job, r * LANES + lane, key, dot(products[r], vec4(1.0)));
-            let higher = max(peaks[r], score);
+            var scores = array<f32, KEYS>();
+            var higher = peaks[r];
+            @unroll for (var n = 0u; n < KEYS; n++) {
+                scores[n] = score_of(job, r * LANES + lane, start + n, products[r][n]);
+                higher = max(higher, scores[n]);
+            }
             fades[r] = softmax_weight(peaks[r] - higher);
-            shares[r] = softmax_weight(score - higher);
             peaks[r] = higher;
-            weights[r] = fma(weights[r], fades[r], shares[r]);
+            weights[r] *= fades[r];
+            @unroll for (var n = 0u; n < KEYS; n++) {
+                shares[r][n] = share_of(job, start + n, scores[n] - higher);
+                weights[r] += shares[r][n];
+            }
         }
         @unroll for (var d = 0u; d < VALUE_QUADS; d++) {
-            let cell = value_cell(job, key, d);
+            var cells = array<vec4f, KEYS>();
+            @unroll for (var n = 0u; n < KEYS; n++) {
+                cells[n] = value_cell(job, start + n, d);
+            }
             @unroll for (var r = 0u; r < QUERIES; r++) {
-                sums[r][d] = multiply_add(shares[r], cell, sums[r][d] * fades[r]);
+                var sum = sums[r][d] * fades[r];
+                @unroll for (var n = 0u; n < KEYS; n++) {
+                    sum = multiply_add(shares[r][n], cells[n], sum);
+                }
+                sums[r][d] = sum;
             }
         }
     }

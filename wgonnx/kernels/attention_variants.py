@@ -70,6 +70,8 @@ class Decoding:
 class Registers:
     queries: int
     """For each lane."""
+    keys: int = 1
+    """In a pass of its loop."""
     split_keys: bool = False
     template = "attention/registers.wgsl"
     lanes = 8
@@ -94,7 +96,7 @@ def variants(
     tiled = _tiles(target, value_quads)
     best: Variant
     if target.family == "cpu":
-        best = Registers(1 if few else 2)
+        best = Registers(1) if few or key_quads > 32 else Registers(3, keys=2)
     else:
         best = decoding if few else tiled[0]
         is_short = isinstance(length, int) and length < MIN_SPLIT_KEYS
@@ -104,7 +106,7 @@ def variants(
         best = replace(best, split_keys=is_idle and not is_short)
     other = replace(best, split_keys=not best.split_keys)
     splitting = replace(decoding, split_keys=True)
-    return list(dict.fromkeys([best, other, *tiled, splitting, Registers(1), Registers(2)]))
+    return list(dict.fromkeys([best, other, *tiled, splitting, Registers(1), Registers(3, keys=2)]))
 
 
 def _tiles(target: Target, value_quads: int) -> list[Tiled]:
