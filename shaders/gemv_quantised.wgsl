@@ -14,27 +14,35 @@ fn codes(words: vec4u, place: u32) -> vec4f {
 
 // A stretch lies in one block, so its scale and zero point are applied once, to its sum.
 fn with_stretch(before: Sums, rows: array<Row, ROWS>, panel: u32, quad: u32, number: u32) -> Sums {
+    let block = number / {{ block_size // depth }};
+    let zeros = load4_zeros(panel, block, quad);
+    let scales = load4_scales(panel, block, quad);
     var products = Sums();
     var a_sums = Sums();
+{% if tile.rows == 1 %}
+    var fetched = array<vec4u, WORDS>();
+    @unroll for (var w = 0u; w < WORDS; w++) {
+        fetched[w] = load4_b(0u, panel, number * WORDS + w, quad);
+    }
+    @unroll for (var w = 0u; w < WORDS; w++) {
+        let words = fetched[w];
+{% else %}
     // With several rows, loading all of a stretch ahead would take too many registers.
-    {% if tile.rows == 1 %}@unroll {% endif %}for (var w = 0u; w < WORDS; w++) {
-        let word = number * WORDS + w;
-        let words = load4_b(0u, panel, word, quad);
+    for (var w = 0u; w < WORDS; w++) {
+        let words = load4_b(0u, panel, number * WORDS + w, quad);
+{% endif %}
         @unroll for (var cell = 0u; cell < CELLS_PER_WORD; cell++) {
             var b = Four();
             @unroll for (var part = 0u; part < 4u; part++) {
                 b[part] = codes(words, 4u * cell + part);
             }
             @unroll for (var r = 0u; r < ROWS; r++) {
-                let a = cell_of_a(rows[r], word * CELLS_PER_WORD + cell);
+                let a = cell_of_a(rows[r], (number * WORDS + w) * CELLS_PER_WORD + cell);
                 products[r] = four_steps(a, b, products[r]);
                 a_sums[r] += a;
             }
         }
     }
-    let block = number / {{ block_size // depth }};
-    let zeros = load4_zeros(panel, block, quad);
-    let scales = load4_scales(panel, block, quad);
     var sums = before;
     @unroll for (var r = 0u; r < ROWS; r++) {
         sums[r] = fma(products[r] - zeros * dot(a_sums[r], vec4(1.0)), scales, sums[r]);

@@ -1,11 +1,5 @@
 // Words that hold four bytes, as `dot4I8Packed` takes them.
 
-// The low bytes of four words, as one.
-fn pack_bytes(words: vec4u) -> u32 {
-    let bytes = (words & vec4(0xffu)) << vec4(0u, 8u, 16u, 24u);
-    return bytes.x | bytes.y | bytes.z | bytes.w;
-}
-
 // The codes of `bits` bits that lie `phase` codes up in each byte, less a zero point, as signed
 // bytes. They are moved up by 128 meanwhile, so that no byte borrows from the next.
 fn centred_bytes(word: u32, phase: u32, bits: u32, zero: u32) -> u32 {

@@ -16,8 +16,8 @@ from wgonnx.kernels.integer_dots import (
     Codes,
     codes_of,
     four_of,
-    in_words,
     product_of_words,
+    signed_words,
     wants_dots,
 )
 from wgonnx.kernels.layout import contiguous, in_quads, packed
@@ -147,7 +147,7 @@ def _codes(
     padded = image.codes.pad_to(-1, groups * channels, image.zero.cast(image.codes.dtype))
     columns = weights.with_parameters(lambda p: _columns(p, 1 if p.size == 1 else groups))
     return (
-        replace(image, codes=image.signed(in_words(padded)).stored(), zero=image.signed_zero),
+        replace(image, codes=signed_words(padded), zero=image.signed_zero),
         replace(columns, codes=_columns(weights.codes.pad_to(-1, channels), groups)),
     )
 

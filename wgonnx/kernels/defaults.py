@@ -1,7 +1,9 @@
 """What kernels do on each kind of GPU until they are tuned, and the evidence for it.
 
 "Compiled" evidence was read from the compiler in Mesa's driver for that GPU, with nothing
-executing. No entry has been timed on hardware yet: `wgonnx report` gives such figures.
+executing. With subgroups, those compilers spill nothing and a row's sum takes half the barriers.
+No entry has been timed on hardware yet: `wgonnx report` gives such figures. wgpu does not tell a
+GPU's architecture, so entries go by its name, and one for a single architecture can go first.
 """
 
 from __future__ import annotations
@@ -32,15 +34,52 @@ class Defaults:
     evidence: str
 
 
-# fmt: off
 TABLE = (
-    Defaults("AMD|Radeon", sums=64, rolled=False, subgroups=True, integer_dots=True, evidence=""),
-    Defaults("NVIDIA|NVK", sums=64, rolled=False, subgroups=True, integer_dots=True, evidence=""),
-    Defaults("Intel", sums=16, rolled=True, subgroups=True, integer_dots=True, evidence=""),
-    Defaults("Apple", sums=32, rolled=False, subgroups=True, integer_dots=False, evidence=""),
-    Defaults("", sums=32, rolled=False, subgroups=True, integer_dots=True, evidence=""),
+    Defaults(
+        "AMD|Radeon",
+        sums=64,
+        rolled=False,
+        subgroups=True,
+        integer_dots=True,
+        evidence="Compiled for RDNA 3: 64 sums take 144 of 256 registers, with 3% of other work. "
+        "A dot product is one instruction.",
+    ),
+    Defaults(
+        "NVIDIA|NVK|GeForce|Quadro|Tesla",
+        sums=64,
+        rolled=False,
+        subgroups=True,
+        integer_dots=True,
+        evidence="Compiled for Ampere: 64 sums take 120 of 255 registers. "
+        "A dot product is one instruction.",
+    ),
+    Defaults(
+        "Intel",
+        sums=16,
+        rolled=True,
+        subgroups=True,
+        integer_dots=True,
+        evidence="Compiled for Xe (Tiger Lake): 32 sums spill with float16 operands, and unrolled "
+        "attention spills at a head size of 64. A dot product is one instruction.",
+    ),
+    Defaults(
+        "Apple",
+        sums=32,
+        rolled=False,
+        subgroups=True,
+        integer_dots=False,
+        evidence="Compiled for M1: a core holds 704 threads with 32 sums, and 384 with 64. "
+        "With dot products, which it has to spell out, 64 sums spill.",
+    ),
+    Defaults(
+        "",
+        sums=32,
+        rolled=False,
+        subgroups=False,
+        integer_dots=True,
+        evidence="None. A tile between the others', and no optional feature.",
+    ),
 )
-# fmt: on
 
 
 def defaults_for(target: Target) -> Defaults:

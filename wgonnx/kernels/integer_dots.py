@@ -16,6 +16,7 @@ from wgonnx.kernels.layout import in_quads, unrepeated
 from wgonnx.tensor import (
     Dim,
     Function,
+    Out,
     Target,
     Tensor,
     constant,
@@ -23,14 +24,13 @@ from wgonnx.tensor import (
     dtypes,
     full,
     functions,
+    launch,
     views,
 )
 from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.dtypes import FLOAT32, INT8, INT32, UINT8, UINT32, DType
 from wgonnx.tensor.elementwise import Map
 
-_BYTES = "pack_bytes(vec4u(vec4({0}, {1}, {2}, {3})))"
-_PACK = Function("pack bytes", i32=_BYTES, u32=_BYTES, result=UINT32)
 _SIGNS = 0x80808080
 
 
@@ -51,28 +51,26 @@ class Codes:
         return all(dim.same(shape[axis], 1) for axis in axes for shape in shapes)
 
     @property
-    def middle(self) -> int:
-        """The code that a signed byte of 0 stands for."""
-        return 128 if self.codes.dtype == UINT8 else 0
-
-    @property
     def signed_zero(self) -> Tensor:
-        return self.zero - self.middle
+        """The zero point of its `signed_words`."""
+        return self.zero - _middle(self.codes)
 
-    def signed(self, words: Tensor) -> Tensor:
-        return words ^ _SIGNS if self.middle else words
+
+def _middle(codes: Tensor) -> int:
+    return 128 if codes.dtype == UINT8 else 0
 
 
 def codes_of(x: Tensor) -> Codes | None:
     """What `x` dequantises, if that is all it does."""
     scale = None
     if x.dtype == FLOAT32 and (operands := _operands(x, functions.multiply)):
-        x, scale = operands[0], unrepeated(operands[1])
+        x, scale = operands
     x, zero = _operands(x, functions.subtract) or (x, full(x.shape, 0, x.dtype))
     if x.dtype not in (INT32, FLOAT32) or (codes := _bytes_under(x)) is None:
         return None
-    whole = _zero_point(zero, codes.dtype)
-    return None if whole is None else Codes(codes, whole, scale)
+    if (whole := _zero_point(zero, codes.dtype)) is None:
+        return None
+    return Codes(codes, whole, None if scale is None else unrepeated(scale))
 
 
 def _operands(x: Tensor, function: Function) -> list[Tensor]:
@@ -116,20 +114,32 @@ def byte_product(target: Target, a: Tensor, b: Tensor) -> Tensor | None:
     k = a.shape[-1]
     if not wants_dots(target, "byte product", [dim.product(a.shape[:-1]), k, b.shape[-1]]):
         return None
-    padded = left.codes.pad_to(-1, dim.ceil_div(k, 4) * 4, left.middle)
-    words = replace(left, codes=left.signed(in_words(padded)), zero=left.signed_zero)
+    padded = left.codes.pad_to(-1, dim.ceil_div(k, 4) * 4, _middle(left.codes))
+    words = replace(left, codes=signed_words(padded), zero=left.signed_zero)
     return product_of_words(target, words, right, k, a.dtype)
 
 
-def in_words(codes: Tensor) -> Tensor:
-    """Four bytes to a word, along a last axis whose length allows it."""
+def signed_words(codes: Tensor, layout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+    """Four codes of the last axis to a word, as signed bytes, and stored in some layout.
+
+    The layout's padding may hold anything.
+    """
     if codes.constant and views.is_arrangement(codes):
-        return views.Words(codes).stored()
-    return _PACK(*(codes.slice(-1, n, codes.shape[-1] // 4, 4) for n in range(4)))
+        words = layout(views.Words(codes)).stored()
+        return words ^ _SIGNS if _middle(codes) else words
+    words = launch(
+        "pack_bytes.wgsl",
+        items=codes.size // 4,
+        x=codes.flatten(),
+        y=Out([codes.size // 4], UINT32),
+        middle=_middle(codes),
+    )
+    return layout(words.reshape([*codes.shape[:-1], codes.shape[-1] // 4])).stored()
 
 
 def four_of(code: Tensor) -> Tensor:
-    return _PACK(code, code, code, code)
+    """A word that holds this signed byte four times."""
+    return (code.cast(UINT32) & 0xFF) * 0x01010101
 
 
 def product_of_words(target: Target, a: Codes, b: Codes, depth: Dim, dtype: DType) -> Tensor:
@@ -140,15 +150,17 @@ def product_of_words(target: Target, a: Codes, b: Codes, depth: Dim, dtype: DTyp
         y = gemm(target, in_quads(rows), panels, n, is_packed=True, dots=True)
         return y.reshape([*stacks, words.shape[-2], n])
 
-    columns = views.under(in_words(in_quads(b.codes.swap(-1, -2))), views.Stored)
-    panels, n = b.signed(in_panels(columns.swap(-1, -2)).stored()), b.codes.shape[-1]
-    ones = in_words(in_quads(full([1, depth], 1, INT8)))
+    columns, n = in_quads(b.codes.swap(-1, -2)), b.codes.shape[-1]
+    panels = signed_words(columns, lambda words: in_panels(words.swap(-1, -2)))
+    ones = signed_words(in_quads(full([1, depth], 1, INT8)))
     sums = times(a.codes, panels, n)
+    # Broadcast first, this arithmetic joins the product's store and takes no dispatches.
+    a_zero, b_zero = a.zero.expand(sums.shape), b.signed_zero.expand(sums.shape)
     if not _is_zero(a.zero):
-        sums -= a.zero * times(ones, panels, n)
+        sums -= a_zero * times(ones, panels, n)
     if not _is_zero(b.signed_zero):
         a_sums = times(a.codes, in_panels(ones.swap(0, 1)).stored(), 1)
-        sums -= b.signed_zero * (a_sums - a.zero * depth)
+        sums -= b_zero * (a_sums - a_zero * depth)
     y = sums.cast(dtype)
     for scale in (a.scale, b.scale):
         y = y if scale is None else y * scale
