@@ -37,6 +37,13 @@ def test_every_signedness_and_zero_point(a_type, b_type, rows, stored):
     assert has_dots(session)
 
 
+@pytest.mark.parametrize("zero", [0, 3, 128, 255])
+def test_small_weights_that_the_host_has_folded(zero):
+    inputs = [codes(9, 13, dtype=np.uint8), codes(13, 21, dtype=np.uint8)]
+    inputs += [np.uint8(5), np.uint8(zero)]
+    assert has_dots(check_node("MatMulInteger", inputs, constants=[1, 2, 3]))
+
+
 def test_every_variant(each_variant):
     inputs = [codes(67, 149, dtype=np.uint8), codes(149, 37, dtype=np.uint8)]
     for _ in each_variant("integer gemm", family="gpu", adapter=""):

@@ -46,19 +46,16 @@ def with_directives(source: str) -> str:
 
 
 def without_longs(source: str) -> str:
-    """The standard twin of a shader that moves each vec4 as two u64, which Tint does not have.
+    """The standard twin of a shader that moves pairs of words as u64, which Tint does not have.
 
-    Only the type of the buffers' cells and the two functions that convert them are changed, to
-    ones of the same size. Tint sees all else as it is, and rejects any other use of u64.
+    Only the type of the buffers' cells and the functions that convert them are changed, to ones
+    of the same size. Tint sees all else as it is, and rejects any other use of u64.
     """
-    source = re.sub(r"(var<storage, \w+> \w+: array<)vec2<u64>>", r"\1vec4u>", source)
-    return re.sub(
-        r"fn (split|join)_longs\([^}]*}",
-        lambda found: (
-            f"fn {found[1]}_longs(x: vec4u) -> vec4u {{ return x; }}" + "\n" * found[0].count("\n")
-        ),
-        source,
-    )
+    for cell, name, twin in (("vec2<u64>", "longs", "vec4u"), ("u64", "long", "vec2u")):
+        source = re.sub(rf"(var<storage, \w+> \w+: array<){cell}>", rf"\1{twin}>", source)
+        identity = rf"fn \1_{name}(x: {twin}) -> {twin} {{ return x; }}"
+        source = re.sub(rf"fn (split|join)_{name}\(.*", identity, source)
+    return source
 
 
 if __name__ == "__main__":

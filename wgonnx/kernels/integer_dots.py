@@ -62,6 +62,8 @@ def _middle(codes: Tensor) -> int:
 
 def codes_of(x: Tensor) -> Codes | None:
     """What `x` dequantises, if that is all it does."""
+    if x.constant and x.host is not None:
+        return _folded_codes(x)
     scale = None
     if x.dtype == FLOAT32 and (operands := _operands(x, functions.multiply)):
         x, scale = operands
@@ -71,6 +73,17 @@ def codes_of(x: Tensor) -> Codes | None:
     if (whole := _zero_point(zero, codes.dtype)) is None:
         return None
     return Codes(codes, whole, None if scale is None else unrepeated(scale))
+
+
+def _folded_codes(x: Tensor) -> Codes | None:
+    """Small weights have had their zero point taken away on the host. Integers can get one back."""
+    assert x.host is not None
+    if x.dtype != INT32 or int(x.host.max()) - int(x.host.min()) > 255:
+        return None
+    zero = min(max(0, -128 - int(x.host.min())), 127 - int(x.host.max()))
+    if not -128 <= zero <= 127:
+        return None
+    return Codes(constant(x.host + zero, INT8), constant(zero, INT32).reshape([1] * x.rank))
 
 
 def _operands(x: Tensor, function: Function) -> list[Tensor]:

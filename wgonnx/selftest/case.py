@@ -38,6 +38,8 @@ class Case:
     """Whether feeds and results stay on the device, as a key/value cache does."""
     spared: Collection[str] = ("gemm", "integer gemm")
     """Kernels that run in their default variant only. GEMM has many, which are slow to compile."""
+    forced: dict[str, str] = field(default_factory=dict)
+    """A method for some kernels, so that every variant of the kernels within it gets a turn."""
     normalised: bool = False
     """Whether the first input passes through a layer norm, which the op's kernel may take in."""
 

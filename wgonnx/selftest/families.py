@@ -7,6 +7,7 @@ drivers are known to get wrong. A new template needs a case here, and a test see
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -92,14 +93,18 @@ def quantised() -> Cases:
     attributes = {"K": 96, "N": 131, "bits": 4, "block_size": 32}
     inputs = [reals(2, 96), codes, scales]
     formula = formulas.four_bit_product
-    yield Case("com.microsoft.MatMulNBits", inputs, attributes, stored=[1, 2], formula=formula)
+    token = Case("com.microsoft.MatMulNBits", inputs, attributes, stored=[1, 2], formula=formula)
+    yield token
     # Each block of these is whole steps of its greatest, so rounding to 8 bits changes nothing.
     steps = integers(37, 96, low=-127, high=128, dtype=np.float32)
     steps[:, ::32] = 127
-    inputs, attributes = [steps / 64, codes, scales], attributes | {"accuracy_level": 4}
-    yield Case("com.microsoft.MatMulNBits", inputs, attributes, stored=[1, 2], formula=formula)
+    prompt = replace(token, inputs=[steps / 64, codes, scales])
+    yield prompt
+    rounded = attributes | {"accuracy_level": 4}
+    yield replace(prompt, attributes=rounded, forced={"block product": "dots"})
     weights = integers(67, 65, low=-128, high=128, dtype=np.int8)
-    yield Case("MatMulInteger", [integers(9, 67, high=256, dtype=np.uint8), weights], stored=[1])
+    inputs = [integers(9, 67, high=256, dtype=np.uint8), weights]
+    yield Case("MatMulInteger", inputs, stored=[1], spared=(), forced={"byte product": "dots"})
     image = integers(1, 13, 7, 5, high=256, dtype=np.uint8)
     window = integers(37, 13, 3, 3, high=256, dtype=np.uint8)
     zeros = np.array(77, np.uint8), np.array(131, np.uint8)

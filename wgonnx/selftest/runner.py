@@ -45,6 +45,7 @@ def _run(case: Case, number: int) -> Outcome:
 
     def choose(kernel: str, sizes: tuple[int, ...], variants: Sequence[Any]) -> Any:
         variants = variants[:1] if kernel in case.spared else variants
+        variants = [case.forced[kernel]] if kernel in case.forced else variants
         chosen = variants[number % len(variants)]
         outcome.variants[kernel] = repr(chosen)
         outcome.offered = max(outcome.offered, len(variants))

@@ -1,7 +1,7 @@
 """Element types: NumPy's names for them, and how a shader holds each.
 
 Every element takes one 32-bit word on the device, or two for a 64-bit integer. Floats of all
-widths are computed as float32. Only large weights of narrow types stay packed.
+widths are computed as float32. Only float16 tensors, and large weights of narrow types, are packed.
 """
 
 from __future__ import annotations
