@@ -18,7 +18,8 @@ fn kernel(item: u32) {
             let left = first * STRIDE + start * GAP;
             var x = array<vec4<{{ element }}>, {{ columns | length }}>();
 {% for column in columns %}
-            x[{{ loop.index0 }}] = load4_x(line, row, min(left + {{ column }}, {{ width }} - 1u), quad);
+            x[{{ loop.index0 }}] =
+                load4_x(line, row, min(left + {{ column }}, {{ width }} - 1u), quad);
 {% endfor %}
 {% for tap in range(unrolled) %}
             {

@@ -12,7 +12,7 @@ fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
     let stack = group / ({{ tiles_down }} * {{ tiles_across }});
     let last = {{ m }} - 1u;
 {% if tile.broadcast %}
-    // Each lane fetches one row in eight. A subgroup may hold only four lanes, which then fetch two.
+    // Each lane fetches one row in eight. In a subgroup of only four lanes, it fetches two.
     var rows = array<Place, ROWS / 4u>();
     @unroll for (var n = 0u; n < ROWS / 4u; n++) {
         rows[n] = row_at(min(top + 4u * n + lane % subgroup_size, last));

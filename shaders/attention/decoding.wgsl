@@ -86,7 +86,8 @@ fn kernel(group: u32, lane: u32) {
             }
             @unroll for (var r = 0u; r < ROWS; r++) {
                 @unroll for (var n = 0u; n < 4u; n++) {
-                    sums[r] = multiply_add(shares[(first + n * DOWN) * PARTS + r], cells[n], sums[r]);
+                    let theirs = shares[(first + n * DOWN) * PARTS + r];
+                    sums[r] = multiply_add(theirs, cells[n], sums[r]);
                 }
             }
         }

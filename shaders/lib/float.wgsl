@@ -96,7 +96,7 @@ fn exact_ratio(a: vec2f, b: vec2f) -> vec2f {
     return vec2f(divide_exactly(a.x, b.x), divide_exactly(a.y, b.y));
 }
 
-// Four floats as float16, rounded to even. `pack2x16float` may truncate, and leaves infinities open.
+// Four floats as float16, rounded to even. `pack2x16float` may truncate, or lose an infinity.
 fn pack_halves(x: vec4f) -> vec2u {
     let bits = bitcast<vec4u>(x);
     let size = bits & vec4(0x7fffffffu);

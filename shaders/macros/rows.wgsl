@@ -14,7 +14,7 @@ fn cell_max(cell: Cell) -> f32 { return cell; }
 {% endif %}
 {% endmacro %}
 
-{# Defines `statistics(row, lane)`: the mean of a row of x, or 0, and the gain that normalises it. #}
+{# Defines `statistics(row, lane)`: a row's mean, or 0, and the gain that normalises it. #}
 {% macro statistics(centre, epsilon, width, count, team, by_fours=true, subgroups=false) %}
 const TEAM = {{ team }};
 {{ cells(by_fours) }}

@@ -123,7 +123,7 @@ def fused(
         variant=variant,
         element=FLOAT32,
         arithmetic="plain",
-        one=1,
+        one=1,  # As a uniform, it keeps loops rolled.
         group=group,
         key_heads=key_heads,
         rows=rows,

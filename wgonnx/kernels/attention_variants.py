@@ -132,4 +132,5 @@ def pieces_of(target: Target, variant: Variant, jobs: Dim, length: Dim) -> tuple
         return MAX_CAPPED_KEYS, dim.ceil_div(length, MAX_CAPPED_KEYS)
     if not variant.split_keys:
         return length, None
-    return dim.ceil_div(length, most * TILE_KEYS) * TILE_KEYS, most
+    tile = 4 * variant.across if isinstance(variant, Tiled) else TILE_KEYS
+    return dim.ceil_div(length, most * tile) * tile, most
