@@ -33,9 +33,12 @@ fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
     for (var k = 0u; k < {{ k_quads }}; k++) {
 {% if tile.prefetch %}
         // Gathers do not start the CPU's prefetcher. Plain loads of each cache line ahead do.
+        // Only the first tile needs them, since the others find the panel in the cache.
         let ahead = 4u * min(k + 2u, {{ k_quads }} - 1u);
-        @unroll for (var n = 0u; n < 8u; n++) {
-            touched |= bitcast<u32>(load4_b(stack, panel, ahead + n / 2u, n % 2u * 4u).x);
+        if (top == 0u) {
+            @unroll for (var n = 0u; n < 8u; n++) {
+                touched |= bitcast<u32>(load4_b(stack, panel, ahead + n / 2u, n % 2u * 4u).x);
+            }
         }
 {% endif %}
         var b = Four();

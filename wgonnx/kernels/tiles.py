@@ -15,6 +15,8 @@ TYPICAL_ROWS = 128
 """What to expect of a symbolic row count, so that the choice of tile survives a new length."""
 TALL_TILE_WORK = 1 << 24
 """Multiply-adds from which 32 rows, a fifth faster than 16 on lavapipe, repay their compiling."""
+PANEL_LOAD_ROWS = 4
+"""On lavapipe, loading a tile's panel costs about as much as so many of its rows."""
 MIN_SPLIT_DEPTH = 1024
 """A shorter K is over before the dispatch that would add up its pieces."""
 MIN_PIECE, MAX_PIECES = 128, 32
@@ -114,9 +116,10 @@ def tiles(target: Target, stacks: Dim, m: Dim, k: Dim, n: Dim) -> list[Tile]:
     registers += [RegisterTile(count, broadcast=True) for count in (8, 16, 32) if subgroups]
     best: Tile = few[0] if rows <= MAX_TEAM_ROWS else shared[0]
     if target.family == "cpu":
-        roomy = -rows % 32 <= rows / 6 and rows * dim.hint(stacks * k * n) >= TALL_TILE_WORK
-        height = 1 if rows == 1 else 4 if rows <= 4 else 32 if roomy and subgroups else 16
-        best = RegisterTile(height, broadcast=subgroups and rows > 4, prefetch=rows == 1)
+        is_large = subgroups and rows * dim.hint(stacks * k * n) >= TALL_TILE_WORK
+        heights = (1,) if rows == 1 else (4,) if rows <= 4 else (32, 40, 16) if is_large else (16,)
+        height = min(heights, key=lambda size: -(-rows // size) * (size + PANEL_LOAD_ROWS))
+        best = RegisterTile(height, broadcast=subgroups and rows > 4, prefetch=True)
     few = few if rows <= MAX_TEAM_ROWS else few[:1]
     return list(dict.fromkeys([best, *shared, HUGE_TILE, *few, *registers]))
 
