@@ -8,7 +8,7 @@ import pytest
 
 import wgonnx.session
 from shader_lint import complaints
-from wgonnx.gpu.device import Device
+from wgonnx.gpu.pipelines import Pipelines
 
 # Every test also checks that no kernel depends on what its buffers held before.
 os.environ.setdefault("WGONNX_POISON", "1")
@@ -21,27 +21,27 @@ os.environ["WGONNX_CACHE_DIR"] = _cache.name
 
 @pytest.fixture(autouse=True, scope="session")
 def lint_every_shader():
-    create = Device._create_pipeline
+    create = Pipelines._create
 
-    def linted(device, name, source, layout):
+    def linted(pipelines, name, source, layout):
         assert not complaints(source), f"in the {name} shader"
-        return create(device, name, source, layout)
+        return create(pipelines, name, source, layout)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Device, "_create_pipeline", linted)
+        patch.setattr(Pipelines, "_create", linted)
         yield
 
 
 @pytest.fixture
 def retarget(monkeypatch):
     """`retarget(family="gpu")` changes the Target of the sessions that are opened from then on."""
-    original = wgonnx.session.target_of
+    original = wgonnx.session.tuned_target
 
     def change(**fields):
         def target_of(device):
             return dataclasses.replace(original(device), **fields)
 
-        monkeypatch.setattr(wgonnx.session, "target_of", target_of)
+        monkeypatch.setattr(wgonnx.session, "tuned_target", target_of)
 
     return change
 

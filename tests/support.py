@@ -128,7 +128,7 @@ class Counting:
 
 def steps_of(session):
     """The dispatches of all the plans that it has made."""
-    return [step for plan in session._program.plans for step in plan.executable.steps]
+    return [step for executable in session._program.executables for step in executable.steps]
 
 
 def kernels_of(session):
@@ -141,5 +141,5 @@ def shaders_of(session):
 
 def weight_bytes(session):
     """On the device."""
-    leases = {w for plan in session._program.plans for w in plan.executable._weights.values()}
+    leases = {w for plan in session._program.executables for w in plan.weights.values()}
     return sum(buffer.size for lease in leases for buffer in lease.buffers)

@@ -14,7 +14,7 @@ from support import Counting, assert_same, parse, random
 from wgonnx import Array, InputError, Session
 from wgonnx.gpu.adapters import choose_adapter
 from wgonnx.gpu.device import default_device
-from wgonnx.runtime import machine
+from wgonnx.runtime import faults
 
 DOUBLE = "double_it (float[n] x) => (y, z) { y = Add(x, x)  z = Mul(x, x) }"
 LOOKUP = "look_up (float[4] table, int64[n] i) => (y) { y = Gather(table, i) }"
@@ -126,7 +126,7 @@ def test_a_fault_surfaces_when_anything_that_follows_is_read():
 
 
 def test_a_long_chain_of_unread_runs_is_looked_at(monkeypatch):
-    monkeypatch.setattr(machine, "MAX_VERDICTS", 1)
+    monkeypatch.setattr(faults, "MAX_UNCHECKED_RUNS", 1)
     session = Session(parse(LOOKUP))
     bad = session.run({"table": TABLE, "i": [0, 1, 2, 9]}, keep=True)["y"]
     with pytest.raises(InputError, match="earlier run"):

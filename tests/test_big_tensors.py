@@ -10,8 +10,7 @@ import pytest
 from support import assert_same, check, parse, random
 from wgonnx import Array, Session, UnsupportedError
 from wgonnx.model import Weight
-from wgonnx.runtime import weights
-from wgonnx.tensor import concat, constant
+from wgonnx.tensor import boxes, concat, constant
 from wgonnx.tensor.leaves import Constant
 
 BINDING = 16 << 10
@@ -20,8 +19,8 @@ LAYER = "layer (float[n, 60] x) => (y) { h = MatMul(x, w)  y = Add(h, h) }"
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(weights, "PIECE_BYTES", 2000)
-    monkeypatch.setattr(weights, "MIN_READ_BYTES", 16)
+    monkeypatch.setattr(boxes, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(boxes, "MIN_READ_BYTES", 16)
 
 
 @pytest.mark.usefixtures("small_pieces")
@@ -83,15 +82,15 @@ def test_pieces_add_up_to_the_whole(view, reads_runs, dtype):
 
     weight = Weight(data.dtype, data.shape, lambda: data, None, runs if reads_runs else None)
     tensor = view(Constant(weight))
-    starts, parts = zip(*sorted(weights.pieces(tensor), key=lambda p: p[0]), strict=True)
+    starts, parts = zip(*sorted(boxes.pieces(tensor), key=lambda p: p[0]), strict=True)
     assert len(parts) > 1
-    assert all(start % weights.WHOLE_WORDS == 0 for start in starts)
+    assert all(start % boxes.WHOLE_WORDS == 0 for start in starts)
     assert list(starts[1:]) == np.cumsum([part.size for part in parts[:-1]]).tolist()
-    assert_same(np.concatenate(parts), weights.arranged(tensor).reshape(-1), 0, 0)
+    assert_same(np.concatenate(parts), boxes.arranged(tensor).reshape(-1), 0, 0)
 
 
 def test_the_host_holds_a_small_part_of_a_weight(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(boxes, "PIECE_BYTES", 1 << 20)
     w, x = random(60, 80_000), random(1, 60)
     onnx.save(parse(LAYER, w=w), tmp_path / "model.onnx", save_as_external_data=True)
     Session(parse(LAYER, w=random(60, 90))).run({"x": x})  # Imports are not counted.

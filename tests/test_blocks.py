@@ -9,7 +9,7 @@ import pytest
 from support import Counting, check, check_node, one_node, parse, random, steps_of, weight_bytes
 from wgonnx import ModelError, Session
 from wgonnx.gpu.device import default_device
-from wgonnx.runtime import weights
+from wgonnx.tensor import boxes
 
 
 def codes(*shape):
@@ -86,7 +86,7 @@ def test_weights_that_are_fed():
 
 @pytest.mark.parametrize(("block", "dtype"), [(16, np.float16), (128, np.float32)])
 def test_one_packed_copy_serves_prompt_and_token(block, dtype, monkeypatch):
-    monkeypatch.setattr(weights, "PIECE_BYTES", 300_000)
+    monkeypatch.setattr(boxes, "PIECE_BYTES", 300_000)
     model, *feeds = layer(4096, 1024, block=block, zeros="packed", dtype=dtype)
     session = check(model, *feeds, rtol=1e-2, atol=3e-2)
     steps = steps_of(session)

@@ -136,11 +136,11 @@ def test_zero_trips(name):
 def test_more_trips_cost_no_more_waits_plans_or_pipelines(text):
     session = wgonnx.Session(parse(text))
     session.run(feeds(6))
-    plans = len(session._program.plans)
+    plans = len(session._program.executables)
     with Counting() as made:
         session.run(feeds(25))
     assert (made["readbacks"], made["pipelines"]) == (1, 0)
-    assert len(session._program.plans) == plans
+    assert len(session._program.executables) == plans
 
 
 @pytest.mark.parametrize("text", [DECAY, COUNTING, NESTED], ids=["scan", "counting", "nested"])
@@ -153,7 +153,8 @@ def test_a_repeated_loop_creates_nothing(text):
     assert (made["pipelines"], made["bind groups"], made["buffers"]) == (0, 0, 0)
 
 
-def test_a_carried_value_that_never_changes_is_uploaded_once():
+def test_a_carried_value_that_never_changes_is_uploaded_once(monkeypatch):
+    monkeypatch.setenv("WGONNX_DISABLE", "batching")
     model = parse(f"""g (int64 n, float[k] x) => (y, sums) {{
         y, sums = Loop(n, "", x) <{BODY}, float[k] a) => (bool on, float[k] c, sum) {{
             on = Identity(go)

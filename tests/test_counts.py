@@ -47,4 +47,4 @@ def test_odd_and_even_images_share_one_plan():
         k=random(4, 4, 3, 3),
     )
     session = check(model, *({"x": random(1, 4, 64 + n, 99 - n)} for n in range(16)), atol=1e-4)
-    assert len(session._program.plans) == 1
+    assert len(session._program.executables) == 1

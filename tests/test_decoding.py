@@ -5,7 +5,7 @@ import pytest
 
 from support import Counting, assert_same, ort_oracle, parse, random
 from wgonnx import InputError, Session
-from wgonnx.runtime.machine import FAULT
+from wgonnx.runtime.faults import RECORD_BYTES
 
 LAYERS, WIDTH, WORDS, POSITIONS = 2, 64, 50, 128
 SLOTS = [f"{kind}{layer}" for layer in range(LAYERS) for kind in ("key", "value")]
@@ -133,7 +133,7 @@ def test_a_step_replays_and_moves_only_tokens_and_logits(family, fused, monkeypa
     assert max(step["dispatches"] for step in later) <= DISPATCHES_PER_LAYER[family] * LAYERS + 6
     for step in later[1:]:
         assert (step["readbacks"], step["copies"]) == (1, 2)  # The logits and the fault flag.
-        assert step["bytes read"] == 4 * WORDS + FAULT.itemsize
+        assert step["bytes read"] == 4 * WORDS + RECORD_BYTES
         assert step["bytes written"] < 4096
 
 

@@ -17,11 +17,12 @@ import wgpu
 
 import wgonnx
 from support import Counting, assert_same, check, in_new_process, ort_oracle, parse, random
+from wgonnx import stops
 from wgonnx.gpu import device as devices
-from wgonnx.gpu import queue, stops
+from wgonnx.gpu import queue
 from wgonnx.gpu.adapters import is_software
 from wgonnx.gpu.device import default_device, open_device
-from wgonnx.runtime.machine import Machine, target_of
+from wgonnx.runtime.pool import ScratchPool
 from wgonnx.runtime.ring import Ring
 from wgonnx.tensor import Tensor, dim, dtypes
 
@@ -149,8 +150,7 @@ def test_ctrl_c_leaves_no_shared_lock_held(ctrl_c):
 
 
 def test_ctrl_c_at_any_point_leaves_a_ring_of_buffers_in_order(ctrl_c):
-    device = default_device()
-    ring = Ring(Machine(device, target_of(device)))
+    ring = Ring(ScratchPool(default_device()))
     held = ring.take([16], [16])
 
     def take_two():
@@ -173,8 +173,6 @@ def test_ctrl_c_at_any_point_of_a_warm_run(ctrl_c):
     assert moment > 200
 
 
-# Python swallows an interrupt that lands in a generator's clean-up. The run must still stop.
-@pytest.mark.filterwarnings("ignore:Exception ignored in. <generator")
 def test_ctrl_c_at_any_point_of_a_first_run(ctrl_c):
     model, moment = embedding(), 1
     check(model, ids(5))
@@ -246,7 +244,7 @@ def test_after_a_lost_device_a_new_session_works():
 def test_a_submit_that_the_driver_drops_is_noticed(monkeypatch, victim):
     device = open_device()
     session = wgonnx.Session(embedding(), device=device.raw)
-    session._machine.poison = False
+    session._program.configure(poison=False)
     session.run(ids(3))
     submit, numbers = device.raw.queue.submit, iter(range(100))
     monkeypatch.setattr(
@@ -323,7 +321,7 @@ def test_a_long_dispatch_is_cut_over_several_submits(monkeypatch, family, text, 
 
 def test_the_host_waits_only_when_it_is_far_ahead():
     session = wgonnx.Session(parse("g (float[4] x) => (y) { y = Neg(x) }"))
-    session._machine.poison = False
+    session._program.configure(poison=False)
     x = session.run({"x": random(4)})["y"]
     with Counting() as made:
         for _ in range(2 * queue.MARKS + 2):
@@ -334,7 +332,7 @@ def test_the_host_waits_only_when_it_is_far_ahead():
 
 def test_a_loop_that_never_writes_is_still_cut_into_submits(monkeypatch):
     session = wgonnx.Session(counting_loop())
-    session._machine.poison = False
+    session._program.configure(poison=False)
     count_to(session, 4)
     monkeypatch.setattr(default_device(), "work_per_submit", devices.WORK_PER_SUBMIT // 64)
     with Counting() as made:

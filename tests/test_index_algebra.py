@@ -62,7 +62,7 @@ def test_a_size_is_right_wherever_its_guards_hold(random):
     with dim.consulting(guards):
         size, plainly = _size(random, 4)
         small = size <= 5
-    holds, compiled = guards.checker(), guards.evaluator([size])
+    holds, compiled = guards.checker().holds, guards.checker().evaluator([size])
     assert holds(*guards.symbols.values())
     low, high = dim.bounds(size)
     for n, m in itertools.product(range(2, 12), repeat=2):
@@ -125,7 +125,7 @@ def test_a_chain_of_views_finds_each_element(random):
     base, place = views.located(x, tuple(division.unravel(width * item + lane, x.shape)))
     address, limit = division.ravel(place, base.shape), random.choice(SIZES)
     for n, m in [(2, 2), (3, 5), (4, 3), (7, 2)]:
-        if not guards.checker()(n, m):
+        if not guards.checker().holds(n, m):
             continue
         known = {"n": n, "m": m}
         wanted = _arranged(x, known).ravel()[lane::width]

@@ -11,14 +11,15 @@ PACKAGE = Path(wgonnx.__file__).parent
 
 LAYERS = [
     {"_version", "errors", "progress", "text", "worker"},
+    {"stops"},
     {"model"},
     {"tensor", "summary"},
     {"kernels", "closeness"},
     {"ops", "patterns"},
     {"wgsl"},
     {"compiler"},
-    {"gpu", "preparation"},
-    {"runtime"},
+    {"extend", "gpu", "preparation"},
+    {"blame", "runtime"},
     {"array", "profiling"},
     {"feeds", "tuning"},
     {"session", "ort_settings", "ort_values"},

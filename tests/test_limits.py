@@ -15,8 +15,8 @@ from wgonnx.compiler import memory
 from wgonnx.compiler.guards import Guards
 from wgonnx.model import limits
 from wgonnx.preparation import inference, sampling
-from wgonnx.runtime import program, weights
-from wgonnx.tensor import dim
+from wgonnx.runtime import program
+from wgonnx.tensor import boxes, dim
 
 HUGE = 10**12
 X = {"x": np.ones((2, 3), np.float32)}
@@ -243,7 +243,7 @@ def test_a_node_with_many_paths_is_not_explored_in_every_sample_of_nested_scans(
 
 
 def test_a_large_weight_under_a_long_chain_of_views(monkeypatch):
-    monkeypatch.setattr(weights, "PIECE_BYTES", 1 << 12)
+    monkeypatch.setattr(boxes, "PIECE_BYTES", 1 << 12)
     steps = (f"t{n} = Transpose(v{n}) v{n + 1} = Reshape(t{n}, s)" for n in range(600))
     graph = f"g (float[2, 70] x) => (y) {{ {' '.join(steps)} y = MatMul(x, v600) }}"
     check(parse(graph, v0=random(70, 90), s=[70, 90]), {"x": random(2, 70)})
@@ -288,7 +288,7 @@ def test_buffers_are_shared_when_more_are_alive_than_are_searched(monkeypatch):
 def test_a_size_may_have_thousands_of_terms():
     guards = Guards()
     total = dim.total(guards.symbol("n", 2) for _ in range(5000))
-    assert guards.evaluator([total])(*range(5000)) == [sum(range(5000))]
+    assert guards.checker().evaluator([total])(*range(5000)) == [sum(range(5000))]
 
 
 def test_a_sequence_built_node_by_node_costs_in_proportion():

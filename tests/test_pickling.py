@@ -85,7 +85,7 @@ def test_options_are_kept():
     other = travelled(session)
     assert list(other.run(FEEDS)) == ["h"]
     np.testing.assert_array_equal(other.run(FEEDS)["h"], session.run(FEEDS)["h"])
-    assert other._machine.target.precision == "float16"
+    assert other._program.context.options.target.precision == "float16"
     assert list(other.run(FEEDS, ["y"])) == ["y"]
     assert other._tuner is None
     assert travelled(wgonnx.Session(dense(), tune=0.5))._tuner is not None

@@ -11,7 +11,8 @@ import wgonnx
 from shader_lint import complaints
 from support import Counting, assert_same, check, check_node, ort_oracle, parse, random
 from wgonnx.compiler import guards
-from wgonnx.gpu.device import Layout, default_device, open_device
+from wgonnx.gpu.device import default_device, open_device
+from wgonnx.gpu.pipelines import Layout
 from wgonnx.tensor.launches import Kernel
 from wgonnx.wgsl import templates
 from wgonnx.wgsl.workgroup import workgroup_bytes
@@ -53,7 +54,7 @@ def test_too_much_workgroup_memory_is_refused(monkeypatch):
     device = default_device()
     monkeypatch.setitem(device.limits, "max-compute-workgroup-storage-size", 1024)
     with pytest.raises(wgonnx.UnsupportedError, match="2,048 bytes of workgroup memory"):
-        device.pipeline("wide", "var<workgroup> a: array<f32, 512>;", Layout(False, (), False))
+        device.pipelines.get("wide", "var<workgroup> a: array<f32, 512>;", Layout(False, (), False))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])

@@ -57,9 +57,9 @@ def test_names_stay_text(tmp_path):
 
 def test_a_refused_profile_leaves_the_session_as_it_was():
     session = wgonnx.Session(two_layers())
-    recorder = session._machine.recorder
+    recorder = session._program.context.recorder
     with pytest.raises(wgonnx.InputError, match="no feed for 'x'"):
         session.profile({})
     with pytest.raises(wgonnx.InputError, match="runs must be"):
         session.profile(FEEDS, runs=0)
-    assert session._machine.recorder is recorder
+    assert session._program.context.recorder is recorder

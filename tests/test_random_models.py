@@ -29,7 +29,7 @@ def test_answers_are_right_while_sizes_change(seed):
 @pytest.mark.parametrize(
     "target",
     [
-        {"family": "gpu", "fuses": False},
+        {"family": "gpu", "disabled": "fusion,patterns"},
         {"family": "gpu", "max_bindings": 8, "max_binding_bytes": properties.SMALL_BINDING},
         {"family": "cpu", "on_device": True},
     ],

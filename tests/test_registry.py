@@ -22,7 +22,7 @@ UNLISTED = ["FusedConv", "FusedGemm", "QLinearAveragePool", "QLinearSigmoid"]
 
 @pytest.mark.parametrize(("domain", "name", "opset"), FORWARDING)
 def test_an_op_that_hands_attributes_on_accepts_all_of_its_schema(domain, name, opset):
-    entry = registry.find(Node(name, domain, opset, "", (), (), {}))
+    entry = registry.BUILT_IN.find(Node(name, domain, opset, "", (), (), {}))
     assert set(onnx.defs.get_schema(name, opset, domain).attributes) <= entry.attributes
 
 

@@ -13,9 +13,9 @@ from wgonnx.closeness import departure
 from wgonnx.gpu.device import default_device
 from wgonnx.report import peer, runs, variants, workloads
 from wgonnx.report.privacy import public
-from wgonnx.runtime.choices import Choice, Choices, Problem
-from wgonnx.runtime.machine import target_of
+from wgonnx.runtime.target import target_of
 from wgonnx.tuning import search
+from wgonnx.tuning.choices import Choice, Choices, Problem
 
 GEMM = partial(workloads.gemm, 8, 16, 32)
 CONV = partial(workloads.conv, 5, 4, 8)
@@ -100,7 +100,7 @@ def test_the_default_is_not_the_tuned_one(retarget, tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.json")}
 
     assert f"{problem.kernel}: {default!r}" in variants.default_timing(DEPTHWISE).variants
-    assert runs.untuned(DEPTHWISE().model)._machine.target.chooser is None
+    assert runs.untuned(DEPTHWISE().model)._program.context.options.target.chooser is None
     monkeypatch.setattr(search, "MARGIN", 0)
     assert variants.best_timing(DEPTHWISE, 600).tried >= len(others)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.json")} == before

@@ -39,10 +39,10 @@ def test_strings(op, inputs, options):
     model, feeds = one_node(op, inputs, **options)
     others = {name: np.array(np.flip(x)) if x.dtype == object else x for name, x in feeds.items()}
     session = check(model, feeds, others)
-    plans = len(session._program.plans)
+    plans = len(session._program.executables)
     shout = np.vectorize(str.upper, otypes=[object])
     session.run({name: shout(x) if x.dtype == object else x for name, x in feeds.items()})
-    assert len(session._program.plans) == plans
+    assert len(session._program.executables) == plans
 
 
 def test_a_triangle_of_strings_is_filled_with_empty_ones():

@@ -15,9 +15,8 @@ from support import Counting, assert_same, ort_oracle, parse, random
 from wgonnx.gpu.device import default_device
 from wgonnx.kernels import gemm, matmul
 from wgonnx.kernels.tiles import RegisterTile
-from wgonnx.runtime import choices
-from wgonnx.runtime.choices import Choice, Choices, Problem
-from wgonnx.tuning import search
+from wgonnx.tuning import choices, search
+from wgonnx.tuning.choices import Choice, Choices, Problem
 
 FEEDS = {"x": random(20, 8)}
 DEFAULT, OTHER, THIRD = (RegisterTile(rows) for rows in (1, 2, 3))
@@ -50,8 +49,8 @@ def tiles_used(feeds=FEEDS, **options):
     wanted = ort_oracle(model()).run(None, feeds)
     for _ in range(2):
         assert_same(list(session.run(feeds).values()), wanted)
-    (plan,) = session._program.plans
-    return [tile_of(step.dispatch) for step in filter(is_product, plan.executable.steps)]
+    (plan,) = session._program.executables
+    return [tile_of(step.dispatch) for step in filter(is_product, plan.steps)]
 
 
 @pytest.fixture(autouse=True)
@@ -178,7 +177,7 @@ def test_another_driver_or_version_starts_afresh(monkeypatch):
 
 WRITER = """
 import sys, types
-from wgonnx.runtime.choices import Choice, Choices, Problem
+from wgonnx.tuning.choices import Choice, Choices, Problem
 kept = Choices(types.SimpleNamespace(info={}, features=()), "gpu")
 print(flush=True), input()
 for size in range(200):

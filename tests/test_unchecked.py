@@ -8,7 +8,6 @@ import pytest
 
 import wgonnx
 from support import assert_same, check_node, one_node, ort_oracle, parse, random
-from wgonnx.compiler import fuse
 from wgonnx.gpu import shortcuts
 from wgonnx.gpu.device import open_device
 from wgonnx.selftest.families import FAMILIES
@@ -45,31 +44,32 @@ class AuditedBindings(Bindings):
         for storage, binding in self.buffers.items():
             cell = max(4, storage.bits // 8) * (binding.words if binding.is_wide else 1)
             counts[f"{binding.name}_0"] = self.word((storage.bytes + cell - 1) // cell, storage)
-        verdict = f"fn report() {{ if (strayed) {{ raise_fault({self.word(FAULT)}, vec3u()); }} }}"
+        report = f"fn report() {{ if (strayed) {{ raise_fault({self.word(FAULT)}, vec3u()); }} }}"
         text = super().text()
         for array, count in counts.items():
             text = audited(text, array, count)
-        return "\n".join([text, AUDITED, verdict])
+        return "\n".join([text, AUDITED, report])
 
 
 @pytest.fixture
 def audit(monkeypatch):
     """An index out of range, in a buffer or in workgroup memory, makes the run fail."""
+    plain = shader.generate
 
     def generate(dispatch, storages):
         if not dispatch.kernel.in_range:
-            return shader.generate(dispatch, storages)
+            return plain(dispatch, storages)
         text = dispatch.rendered.text
         for array, count in re.findall(r"var<workgroup> (\w+): array<.*, ([^,]+)>;", text):
             text = audited(text, array, count)
         with monkeypatch.context() as patch:
             patch.setattr(shader, "Bindings", AuditedBindings)
             rendered = replace(dispatch.rendered, text=text)
-            made = shader.generate(replace(dispatch, rendered=rendered), storages)
+            made = plain(replace(dispatch, rendered=rendered), storages)
         entry = made.entry_points[0]
         return replace(made, source=made.source.replace(entry, entry[:-1] + "report(); }"))
 
-    monkeypatch.setattr(fuse, "generate", generate)
+    monkeypatch.setattr(shader, "generate", generate)
 
 
 @pytest.mark.parametrize("name", ["matmul", "quantised", "convolution", "reduction", "attention"])

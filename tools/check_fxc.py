@@ -63,7 +63,7 @@ def needs_optional_feature(source: str) -> bool:
     return bool(wide_or_narrow) or shader_check.uses_subgroups(source)
 
 
-def compile_all(shaders: list[Path]) -> shader_check.Verdicts:
+def compile_all(shaders: list[Path]) -> shader_check.Complaints:
     """Make a pipeline of each shader that Windows could be given."""
     sources = {path: path.read_text(encoding="utf-8") for path in shaders}
     sources = {path: text for path, text in sources.items() if not needs_optional_feature(text)}

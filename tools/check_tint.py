@@ -32,7 +32,7 @@ def dawn_package() -> Path:
     return package
 
 
-def compile_all(shaders: list[Path]) -> shader_check.Verdicts:
+def compile_all(shaders: list[Path]) -> shader_check.Complaints:
     """Make a module and a pipeline of each shader."""
     command = ["node", str(ROOT / "tools" / "tint_compile.mjs"), str(dawn_package() / "index.js")]
     sources = {path: path.read_text(encoding="utf-8") for path in shaders}

@@ -16,9 +16,23 @@ from typing import Any
 
 import wgonnx
 from case_folder import read_data_set
+from wgonnx.compiler.memory import lifetimes
 from wgonnx.gpu.device import default_device
+from wgonnx.runtime.executable import Executable
 
 COUNTED = ("dispatches", "readbacks", "pipelines", "bind groups", "buffers")
+
+
+def pool_use(executable: Executable) -> tuple[int, int]:
+    """In the last run, the bytes that the shared buffers needed, and the most alive at once."""
+    memory, needed = executable.plan.memory, executable.needed
+    alive = [0] * len(executable.steps)
+    pooled = {storage for slot in memory.slots for storage, _ in slot}
+    for storage, (first, last) in lifetimes(memory.shaders).items():
+        for step in range(first, last + 1) if storage in pooled else ():
+            alive[step] += sum(needed(storage))
+    shared = sum(max(needed(storage)[part] for storage, part in slot) for slot in memory.slots)
+    return shared, max(alive, default=0)
 
 
 def count(session: wgonnx.Session, feeds: Mapping[str, Any]) -> dict[str, float]:
@@ -26,7 +40,7 @@ def count(session: wgonnx.Session, feeds: Mapping[str, Any]) -> dict[str, float]
     before = default_device().counts.copy()
     session.run(feeds)
     made = default_device().counts - before
-    uses = [plan.executable.pool_use() for plan in session._program.plans]
+    uses = map(pool_use, session._program.executables)
     pooled, alive = max(uses)
     return {**{name: made[name] for name in COUNTED}, "pool": pooled / max(alive, 1)}
 

@@ -114,10 +114,10 @@ def main() -> int:
         timed = [seconds for _, seconds in passes[1:] or passes]
         reading = prompt["input_ids"].size / statistics.median(s[0] for s in timed)
         writing = statistics.median((len(s) - 1) / sum(s[1:]) for s in timed)
-        verdict = "the same tokens as" if agrees else "OTHER TOKENS than"
+        likeness = "the same tokens as" if agrees else "OTHER TOKENS than"
         print(
             f"{engine}: prompt {reading:.1f} tokens/s, decoding {writing:.2f} tokens/s; "
-            f"{verdict} {REFERENCE}",
+            f"{likeness} {REFERENCE}",
             flush=True,
         )
         if log:

@@ -8,7 +8,7 @@ from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 
 def main() -> None:
-    """Make a DX12 pipeline of each source and print the verdict."""
+    """Make a DX12 pipeline of each source and print the result."""
     set_instance_extras(backends=["DX12"])
     device = wgpu.gpu.request_adapter_sync().request_device_sync()
     for source in json.load(sys.stdin):
@@ -18,7 +18,7 @@ def main() -> None:
             device.create_compute_pipeline(layout="auto", compute=stage)
         except wgpu.GPUError as error:
             complaint = str(error)
-        print("verdict", json.dumps(complaint), flush=True)
+        print("result", json.dumps(complaint), flush=True)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,9 @@ from pathlib import Path
 import onnx
 
 from wgonnx.model import Node, has_function
+from wgonnx.ops.calling import Op
 from wgonnx.ops.refusals import REFUSED
-from wgonnx.ops.registry import Op, registered
+from wgonnx.ops.registry import registered
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 OLDEST_OPSET = 7

@@ -1,7 +1,7 @@
 """What check_tint.py and check_fxc.py share: the command line, and talking to a compiler.
 
 A compiler is a process that reads a JSON list of WGSL sources from its input. For each, it
-prints a line of `verdict ` and JSON: its complaint, or null if it has none.
+prints a line of `result ` and JSON: its complaint, or null if it has none.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from drivers import SetupError
 
-Verdicts = dict[Path, str | None]
+Complaints = dict[Path, str | None]
 
 
 def without_comments(source: str) -> str:
@@ -33,8 +33,8 @@ def uses_subgroups(source: str) -> bool:
 
 def ask(
     command: list[str], sources: Mapping[Path, str], variables: Mapping[str, str] = {}
-) -> Verdicts:
-    """Run a compiler on the sources and return its verdict on each."""
+) -> Complaints:
+    """Run a compiler on the sources and return its result on each."""
     process = subprocess.run(
         command,
         input=json.dumps(list(sources.values())),
@@ -44,18 +44,18 @@ def ask(
         errors="replace",
         check=False,
     )
-    verdicts = [json.loads(text) for text in re.findall(r"(?m)^verdict (.*)$", process.stdout)]
-    if len(verdicts) < len(sources):
-        culprit = list(sources)[len(verdicts)]
+    complaints = [json.loads(text) for text in re.findall(r"(?m)^result (.*)$", process.stdout)]
+    if len(complaints) < len(sources):
+        culprit = list(sources)[len(complaints)]
         raise SetupError(
             f"The compiler ended with status {process.returncode} before it answered "
             f"for {culprit.name}:\n{process.stderr}"
         )
-    return dict(zip(sources, verdicts, strict=True))
+    return dict(zip(sources, complaints, strict=True))
 
 
 def main(
-    compiler: str, description: str, compile_all: Callable[[list[Path]], Verdicts]
+    compiler: str, description: str, compile_all: Callable[[list[Path]], Complaints]
 ) -> int | str:
     """Run a checker's command line. Return the exit status, or the reason for stopping."""
     parser = argparse.ArgumentParser(
@@ -68,13 +68,13 @@ def main(
     if not shaders:
         parser.error(f"no shaders to check in {args.dir}")
     try:
-        verdicts = compile_all(shaders)
+        complaints = compile_all(shaders)
     except SetupError as error:
         return str(error)
 
-    faults = {path: fault for path, fault in verdicts.items() if fault is not None}
+    faults = {path: fault for path, fault in complaints.items() if fault is not None}
     for path, fault in faults.items():
         print(f"FAIL {path}\n{textwrap.indent(fault.strip(), '    ')}\n")
-    passed, skipped = len(verdicts) - len(faults), len(shaders) - len(verdicts)
+    passed, skipped = len(complaints) - len(faults), len(shaders) - len(complaints)
     print(f"{compiler}: {passed} passed, {len(faults)} failed, {skipped} skipped")
     return int(bool(faults))

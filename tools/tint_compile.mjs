@@ -20,6 +20,6 @@ for (const code of JSON.parse(readFileSync(0, "utf8"))) {
   device.createComputePipeline({ layout: "auto", compute: { module, entryPoint: "main" } });
   const message = (await device.popErrorScope())?.message ?? null;
   const complaint = message?.startsWith(TOO_MANY_BUFFERS) ? null : message;
-  writeSync(1, `verdict ${JSON.stringify(complaint)}\n`);
+  writeSync(1, `result ${JSON.stringify(complaint)}\n`);
 }
 process.exit(0); // The instance would keep the event loop alive.

@@ -10,10 +10,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from wgonnx._version import __version__
-from wgonnx.errors import DeviceError, InputError, ModelError, UnsupportedError, WgonnxError
+from wgonnx.errors import (
+    DeviceError,
+    InputError,
+    InternalError,
+    ModelError,
+    UnsupportedError,
+    WgonnxError,
+)
 
 if TYPE_CHECKING:
-    from wgonnx import backend
+    from wgonnx import backend, extend
     from wgonnx.array import Array
     from wgonnx.ort import InferenceSession
     from wgonnx.preparation import prepare
@@ -24,12 +31,14 @@ __all__ = [
     "DeviceError",
     "InferenceSession",
     "InputError",
+    "InternalError",
     "ModelError",
     "Session",
     "UnsupportedError",
     "WgonnxError",
     "__version__",
     "backend",
+    "extend",
     "prepare",
 ]
 
@@ -65,8 +74,8 @@ _LAZY |= dict.fromkeys(
 
 
 def __getattr__(name: str) -> Any:
-    if name == "backend":
-        return importlib.import_module("wgonnx.backend")
+    if name in ("backend", "extend"):
+        return importlib.import_module(f"wgonnx.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'wgonnx' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)

@@ -12,14 +12,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from wgonnx.compiler.guards import Guards
+from wgonnx.compiler.signature import Labels
 from wgonnx.errors import InputError
 from wgonnx.gpu.device import Buffer, Device, device_for, device_of
 from wgonnx.gpu.queue import COPY_SRC, STORAGE
-from wgonnx.runtime.machine import Machine, Verdict, target_of
-from wgonnx.runtime.values import Labels, Lease, OnDevice, OnHost
-from wgonnx.runtime.widening import widened
-from wgonnx.tensor import dim, dtypes
+from wgonnx.runtime.context import Context
+from wgonnx.runtime.executable import stored
+from wgonnx.runtime.faults import FaultRecord
+from wgonnx.runtime.target import target_of
+from wgonnx.runtime.values import Lease, OnDevice, OnHost
+from wgonnx.tensor import dtypes
 from wgonnx.tensor.dtypes import DType
+from wgonnx.tensor.leaves import Input
+from wgonnx.text import shape_text
 
 if TYPE_CHECKING:
     from wgpu import GPUBuffer, GPUDevice
@@ -34,7 +40,7 @@ class Array:
 
     _device: Device
     _value: OnDevice
-    _verdicts: tuple[Verdict, ...] = ()
+    _fault_records: tuple[FaultRecord, ...] = ()
     """Of the runs that led to it, which may have failed without anybody having looked."""
 
     def __init__(
@@ -46,8 +52,8 @@ class Array:
             raise InputError(f"the data cannot be read as an array: {error}") from None
         _require_numbers(array.dtype)
         self._device = device_for(device)
-        with self._machine() as machine:
-            self._value = machine.resident(OnHost(array, (None,) * array.ndim))
+        with self._context() as context:
+            self._value = context.transfers.resident(OnHost(array, (None,) * array.ndim))
 
     @classmethod
     def from_buffer(
@@ -65,22 +71,22 @@ class Array:
             raise InputError(f"{shape!r} and {dtype!r} are no shape and type: {error}") from None
         _require_numbers(element)
         if any(size < 0 for size in sizes):
-            raise InputError(f"the shape {dim.show(sizes)} has a negative size")
+            raise InputError(f"the shape {shape_text(sizes)} has a negative size")
         if ~buffer.usage & (STORAGE | COPY_SRC):
             raise InputError("the buffer must be created with the usages STORAGE and COPY_SRC")
         lease = Lease((Buffer(buffer, buffer.size, shared=True),))
         value = OnDevice(lease, element, sizes, (None,) * len(sizes))
         if buffer.size < value.bytes:
             raise InputError(
-                f"{element} {dim.show(sizes)} takes {value.bytes:,} bytes on the device, "
+                f"{element} {shape_text(sizes)} takes {value.bytes:,} bytes on the device, "
                 f"but the buffer has {buffer.size:,}"
             )
         return cls._of(device, value)
 
     @classmethod
-    def _of(cls, device: Device, value: OnDevice, verdicts: tuple[Verdict, ...] = ()) -> Self:
+    def _of(cls, device: Device, value: OnDevice, records: tuple[FaultRecord, ...] = ()) -> Self:
         array = cls.__new__(cls)
-        array._device, array._value, array._verdicts = device, value, verdicts
+        array._device, array._value, array._fault_records = device, value, records
         return array
 
     @property
@@ -105,14 +111,14 @@ class Array:
         """
         value = self._value
         if value.lease.halved and value.bytes:
-            with self._machine() as machine:
-                value = widened(machine, value)
+            with self._context() as context:
+                value = _widened(value, context)
             self._value = value
-        if value.lease.room is not None or len(value.lease.buffers) != 1:
-            with self._machine() as machine:
+        if value.lease.capacity is not None or len(value.lease.buffers) != 1:
+            with self._context() as context:
                 if value.bytes > (limit := self._device.limits["max-buffer-size"]):
                     raise InputError(f"{self} does not fit this device's {limit:,} bytes a buffer")
-                value = replace(value, lease=machine.copied(value, [value.bytes]))
+                value = replace(value, lease=context.transfers.copied(value, [value.bytes]))
             self._value = value  # Only now that the copy has been submitted.
         value.lease.detach()
         (buffer,) = value.lease.buffers
@@ -121,10 +127,10 @@ class Array:
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the GPU, and return a new array. Raises the error of a run that has failed."""
-        with self._machine() as machine:
-            machine.reset(self._verdicts)
-            array: NDArray[Any] = machine.download([self._leaf(self._value.labels)])[0]
-            machine.settle()
+        with self._context() as context:
+            context.faults.begin(context.recorder, self._fault_records)
+            array: NDArray[Any] = context.transfers.download([self._leaf(self._value.labels)])[0]
+            context.faults.check(context.recorder)
         return array
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -133,7 +139,7 @@ class Array:
         return np.asarray(self.numpy(), dtype)
 
     def __repr__(self) -> str:
-        return f"Array({self.dtype} {dim.show(self.shape)})"
+        return f"Array({self.dtype} {shape_text(self.shape)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("an Array lives on its GPU, and cannot be pickled: use its .numpy()")
@@ -155,12 +161,19 @@ class Array:
         return OnDevice(value.lease, value.dtype, value.shape, labels)
 
     @contextmanager
-    def _machine(self) -> Iterator[Machine]:
+    def _context(self) -> Iterator[Context]:
         """One of its own, so that an Array neither waits for a session nor keeps one alive."""
-        with self._device.guarded():
-            machine = Machine(self._device, target_of(self._device))
-            yield machine
-            machine.recorder.submit()
+        with self._device.in_use():
+            context = Context.open(self._device, target_of(self._device))
+            yield context
+            context.recorder.submit()
+
+
+def _widened(value: OnDevice, context: Context) -> OnDevice:
+    """Float16 with a word for each element. Its size is a symbol, so all share one pipeline."""
+    guards, size = Guards(), math.prod(value.shape)
+    x = Input([guards.symbol("size", size) if size > 1 else size], value.dtype, 0, halved=True)
+    return replace(value, lease=stored(x, context, value, guards=guards))
 
 
 def _require_numbers(dtype: DType) -> None:

@@ -16,7 +16,7 @@ from onnx.backend import base
 
 from wgonnx.errors import DeviceError, InputError, ModelError, UnsupportedError
 from wgonnx.model import Source, load
-from wgonnx.ops.registry import require_supported
+from wgonnx.ops.registry import BUILT_IN
 from wgonnx.session import Session
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -53,7 +53,7 @@ def supports_device(device: str) -> bool:
 def is_compatible(model: Source, device: str = "CPU", **options: Any) -> bool:
     """Whether the model loads, and uses only what wgonnx has. It needs no GPU."""
     try:
-        require_supported(load(model).graph)
+        BUILT_IN.require_supported(load(model).graph)
     except (ModelError, UnsupportedError):
         return False
     return supports_device(device)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class WgonnxError(Exception):
@@ -26,6 +28,10 @@ class DeviceError(WgonnxError):
     """There is no usable GPU adapter, or the device failed."""
 
 
+class InternalError(WgonnxError):
+    """A bug in wgonnx, or in an op of the user's own. `__cause__` is what went wrong."""
+
+
 class RunTimeoutError(WgonnxError, TimeoutError):
     """A run took longer than its `timeout`."""
 
@@ -42,6 +48,39 @@ def host_memory_for(work: str) -> Iterator[None]:
         raise HostMemoryError(f"out of memory on the host while {work}") from error
 
 
+class Detour(Exception):  # noqa: N818 (it is no error)
+    """Base of the exceptions that steer a trace. They pass through ops, and are never a bug."""
+
+
+def as_bug(error: Exception, place: str = "") -> InternalError:
+    """For an exception that is not one of `EXPECTED`."""
+    frames = traceback.extract_tb(error.__traceback__)
+    line = "".join(f" (at {Path(f.filename).name}:{f.lineno})" for f in frames[-1:])
+    return bug(f"{place}{': ' * bool(place)}{type(error).__name__}: {error}{line}")
+
+
+def bug(fault: str) -> InternalError:
+    return InternalError(
+        f"{fault}\n  This is a bug in wgonnx, or in an op that you gave it, and not in the model.\n"
+        "  To report it, open an issue with the traceback and the output of `wgonnx report`."
+    )
+
+
+EXPECTED = (WgonnxError, Detour, MemoryError, Warning)
+"""What ops and stages may raise. A warning is raised if the user's filters say so."""
+
+
+@contextmanager
+def catching_bugs(place: str = "") -> Iterator[None]:
+    """Turn whatever is not `EXPECTED` into an InternalError."""
+    try:
+        yield
+    except EXPECTED:
+        raise
+    except Exception as error:
+        raise as_bug(error, place) from error
+
+
 def require(condition: object, fault: str) -> None:
     """Refuse a node. The tracer adds the node and its inputs, so state only the fault."""
     if not condition:
@@ -49,7 +88,7 @@ def require(condition: object, fault: str) -> None:
 
 
 class MisfitError(ModelError):
-    """Shapes do not fit. The tracer blames the feeds instead if they decide the model's sizes."""
+    """Sizes do not fit. A session blames the feeds instead if other feeds might fit."""
 
 
 def require_fit(condition: object, fault: str) -> None:

@@ -10,23 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.array import Array
+from wgonnx.compiler.signature import Labels
 from wgonnx.errors import InputError
 from wgonnx.gpu.device import Device
 from wgonnx.model import Graph, ValueInfo
-from wgonnx.runtime.machine import Verdict
-from wgonnx.runtime.values import Datum, Labels, OnDevice, OnHost
-from wgonnx.tensor import dim, dtypes
+from wgonnx.runtime.faults import FaultRecord
+from wgonnx.runtime.values import Datum, OnDevice, OnHost
+from wgonnx.tensor import dtypes
+from wgonnx.text import shape_text
 
 
-class Intake:
+class FeedConverter:
     """Turns feeds into the state from which a graph runs."""
 
-    def __init__(self, graph: Graph, device: Device) -> None:
+    def __init__(self, graph: Graph, device: Device | None) -> None:
         self._device = device
         self._inputs = {info.name: info for info in graph.inputs}
-        read = {name for node in graph.nodes for name in node.reads}
-        read.update(info.name for info in graph.outputs)
-        self._used = [info for info in graph.inputs if info.name in read]
+        self._used = [info for info in graph.inputs if info.name in graph.last_uses]
         self._required = [
             info.name
             for info in self._used
@@ -56,7 +56,9 @@ class Intake:
             faults.append(f"there is no feed for {', '.join(map(repr, missing))}")
         if faults:
             inputs = [info for info in self._inputs.values() if info.name not in self._defaults]
-            listing = "".join(f"\n  {info.name!r}  {info.type} {_shown(info)}" for info in inputs)
+            listing = "".join(
+                f"\n  {info.name!r}  {info.type} {shape_text(info.shape)}" for info in inputs
+            )
             raise InputError(f"{', and '.join(faults)}. Its inputs are:{listing}")
 
     def _datum(self, info: ValueInfo, value: Any) -> Datum:
@@ -89,11 +91,11 @@ class Intake:
         return value._leaf(_labels(info, len(value.shape)))
 
 
-def verdicts_of(feeds: Mapping[str, Any]) -> Iterable[Verdict]:
-    """What is still to be learnt about the runs that made the Arrays among these feeds."""
+def fault_records_of(feeds: Mapping[str, Any]) -> Iterable[FaultRecord]:
+    """Those of the runs that made the Arrays among these feeds."""
     items = (x for v in feeds.values() for x in (v if isinstance(v, list | tuple) else [v]))
-    chains = {id(x._verdicts): x._verdicts for x in items if isinstance(x, Array)}
-    return dict.fromkeys(verdict for chain in chains.values() for verdict in chain)
+    chains = {id(x._fault_records): x._fault_records for x in items if isinstance(x, Array)}
+    return dict.fromkeys(record for chain in chains.values() for record in chain)
 
 
 def _map(info: ValueInfo, value: Any) -> OnHost:
@@ -155,7 +157,8 @@ def _strings(info: ValueInfo, array: NDArray[Any]) -> NDArray[Any]:
 def check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:
     if _fits(info, shape):
         return
-    message = f"{info.name!r} has shape {dim.show(shape)}, but the model takes {_shown(info)}."
+    given, declared = shape_text(shape), shape_text(info.shape)
+    message = f"{info.name!r} has shape {given}, but the model takes {declared}."
     if _fits(info, (1, *shape)):
         message += "\n  The batch axis seems to be missing: try [None] on the array."
     elif len(shape) == 4 and _fits(info, (shape[0], shape[3], shape[1], shape[2])):
@@ -180,7 +183,3 @@ def _labels(info: ValueInfo, rank: int) -> Labels:
         None if isinstance(size, int) else size or f"{info.name}_{axis}"
         for axis, size in enumerate(declared)
     )
-
-
-def _shown(info: ValueInfo) -> str:
-    return "" if info.shape is None else dim.show("?" if s is None else s for s in info.shape)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from wgonnx.model import Model, Source, ValueInfo
+from wgonnx.ops.own import OwnOps
 from wgonnx.ort_settings import PROVIDER, SessionOptions
 from wgonnx.ort_values import IOBinding, OrtValue
 from wgonnx.session import Session
@@ -40,9 +41,11 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: object = None,
         provider_options: object = None,
+        *,
+        ops: OwnOps = (),
         **options: object,
     ) -> None:
-        self._session = Session(path_or_bytes)
+        self._session = Session(path_or_bytes, ops=ops)
         self._options = sess_options or SessionOptions()
 
     @property
@@ -107,7 +110,7 @@ class InferenceSession:
             return declared
         from wgonnx.preparation import infer_values  # Most scripts never wait for this import.
 
-        inferred = infer_values(self._model)
+        inferred = infer_values(self._model, self._session._program.operators)
         names = {size for info in self._session.inputs for size in info.shape or ()}
         return [_completed(info, inferred.get(info.name, info), names) for info in declared]
 

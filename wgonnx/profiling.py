@@ -16,7 +16,7 @@ from wgonnx import text
 from wgonnx.errors import InputError
 from wgonnx.gpu.stopwatch import Lap, stopwatch_for
 from wgonnx.model import Graph
-from wgonnx.runtime.machine import Machine
+from wgonnx.runtime.program import Program
 from wgonnx.wgsl.shader import Dispatch
 
 SHOWN_NODES = 4
@@ -117,26 +117,22 @@ class Profile:
         return f"{total}, by {self.clock} on {self.adapter}"
 
 
-def timed(machine: Machine, run: Callable[[], object]) -> tuple[str, list[Lap]]:
-    """Call `run` with a stopwatch for the machine's recorder. Returns its clock and its laps."""
-    recorder = machine.recorder
-    with machine.device.guarded():
-        machine.recorder = stopwatch = stopwatch_for(machine.device)
-        try:
-            run()
-            return stopwatch.clock, stopwatch.laps()
-        finally:
-            machine.recorder = recorder
+def timed(program: Program, run: Callable[[], object]) -> tuple[str, list[Lap]]:
+    """Call `run` while a stopwatch records the program's work. Returns its clock and its laps."""
+    device = program.context.recorder.device
+    with device.in_use(), program.temporarily(stopwatch := stopwatch_for(device)):
+        run()
+        return stopwatch.clock, stopwatch.laps()
 
 
-def profile(machine: Machine, graph: Graph, run: Callable[[], object], runs: int) -> Profile:
+def profile(program: Program, graph: Graph, run: Callable[[], object], runs: int) -> Profile:
     """Each kernel's median time over so many runs, after one that warms it up."""
     if not isinstance(runs, int) or runs < 1:
         raise InputError(f"runs must be a whole number above 0, not {runs!r}")
     run()
     totals: dict[Dispatch, list[float]] = defaultdict(list)
     for _ in range(runs):
-        clock, laps = timed(machine, run)
+        clock, laps = timed(program, run)
         calls: dict[Dispatch, list[tuple[float, float]]] = defaultdict(list)
         for dispatch, start, seconds in laps:
             calls[dispatch].append((start - laps[0].start, seconds))
@@ -151,7 +147,7 @@ def profile(machine: Machine, graph: Graph, run: Callable[[], object], runs: int
         )
         for dispatch, spans in calls.items()
     ]
-    return Profile(machine.device.description, clock, tuple(kernels))
+    return Profile(program.context.recorder.device.description, clock, tuple(kernels))
 
 
 def operators_of(graph: Graph) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,18 +11,25 @@ from functools import lru_cache, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from wgonnx import summary
+from wgonnx import stops, summary
 from wgonnx.array import Array
-from wgonnx.errors import InputError, ModelError
-from wgonnx.feeds import Intake, verdicts_of
+from wgonnx.blame import Blame
+from wgonnx.compiler.capture import NodeMisfitError
+from wgonnx.compiler.signature import Fixed
+from wgonnx.errors import InputError
+from wgonnx.feeds import FeedConverter, fault_records_of
 from wgonnx.gpu.device import device_for
+from wgonnx.gpu.failures import is_device_failure
 from wgonnx.model import Graph, Source, ValueInfo, load, prune
+from wgonnx.ops.own import OwnOps, as_tuple, operators_with
 from wgonnx.ops.refusals import element_types
-from wgonnx.ops.registry import require_supported
-from wgonnx.runtime.machine import Machine, target_of
+from wgonnx.ops.registry import Operators
+from wgonnx.runtime.context import Context
 from wgonnx.runtime.program import Program
-from wgonnx.runtime.values import Datum, Fixed, Leaf, OnDevice, leaves_of, map_leaves, unbundled
+from wgonnx.runtime.values import Datum, Leaf, OnDevice, unbundled
 from wgonnx.tensor import dtypes
+from wgonnx.tensor.sequences import leaves_of, map_leaves
+from wgonnx.tuning.choices import tuned_target
 
 if TYPE_CHECKING:
     from wgpu import GPUDevice
@@ -48,6 +54,7 @@ class Session:
         all later sessions. A number is the budget in seconds; True allows a minute.
     precision: 'float16' halves the weights of matrix products and convolutions, and lets GPUs that
         can do so multiply in float16. Results then have about three digits.
+    ops: operators of your own, for this session alone. See `wgonnx.extend`.
 
     A pickle holds the whole model, external data included, and these options but for `device`:
     the session opens on the default device of the process that unpickles it.
@@ -63,12 +70,15 @@ class Session:
         device: GPUDevice | None = None,
         tune: bool | float = False,
         precision: Literal["float32", "float16"] = "float32",
+        ops: OwnOps = (),
     ) -> None:
         if precision not in ("float32", "float16"):
             raise InputError(f"precision must be 'float32' or 'float16', not {precision!r}")
-        self._model = load(model)
+        ops = as_tuple(ops)
+        operators = operators_with(ops)
+        self._model = load(model, operators.own)
         graph = self._model.graph
-        self._select = lru_cache(CACHED_OUTPUT_SETS)(partial(_selection, graph))
+        self._select = lru_cache(CACHED_OUTPUT_SETS)(partial(_selection, graph, operators))
         self._outputs = tuple(info.name for info in graph.outputs)
         if outputs is not None:
             self._outputs = _names(outputs)
@@ -76,17 +86,15 @@ class Session:
         _warn_of_float64(self._graph)
 
         self._device = device_for(device)
-        self._intake = lru_cache(CACHED_OUTPUT_SETS)(partial(Intake, device=self._device))
-        self._lock = threading.RLock()
+        self._converter = lru_cache(CACHED_OUTPUT_SETS)(partial(FeedConverter, device=self._device))
+        self._lock = stops.Turns()
         self._closed = False
-        with self._device.guarded():
-            target = replace(target_of(self._device), precision=precision)
-            self._machine = Machine(self._device, target)
-        # Where feeds decide sizes, it is likelier that they are at fault than the model.
-        fixed = all(_has_fixed_shape(info) for info in graph.inputs)
-        self._program = Program(self._machine, blame=ModelError if fixed else InputError)
+        with self._device.in_use():
+            target = replace(tuned_target(self._device), precision=precision)
+            self._program = Program(Context.open(self._device, target), operators)
+        self._blame = Blame(self._model, operators)
         self._tuner = _tuner_for(self._program, tune) if tune else None
-        self._options = {"outputs": self._outputs, "tune": tune, "precision": precision}
+        self._options = {"outputs": self._outputs, "tune": tune, "precision": precision, "ops": ops}
         if tune:  # A tuner and its program hold each other, which would keep the weights.
             weakref.finalize(self, self._program.forget_plans).atexit = False
 
@@ -155,29 +163,33 @@ class Session:
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         names = self._outputs if outputs is None else _names(outputs)
-        with self._device.guarded(timeout), self._lock:
+        with self._device.in_use(timeout), self._lock:
             self._require_open()
             try:
                 return self._run(feeds, names, _positions(keep, names))
             except BaseException as error:
-                self._machine.recorder.discard()
-                if self._device.is_failure(error):
+                self._program.context.recorder.discard()
+                if is_device_failure(error):
                     self._program.forget_plans()  # Gives back whatever memory they have taken.
                 raise
 
     def _run(
         self, feeds: Mapping[str, Any], names: tuple[str, ...], kept: tuple[int, ...]
     ) -> dict[str, Any]:
-        graph, machine = self._select(names), self._machine
-        state = self._intake(graph)(feeds)
-        machine.reset(verdicts_of(feeds))
-        results = unbundled(self._program.run(graph, state, kept))
+        graph, context = self._select(names), self._program.context
+        state = self._converter(graph)(feeds)
+        context.pool.begin_run()
+        context.faults.begin(context.recorder, fault_records_of(feeds))
+        try:
+            results = unbundled(self._program.run(graph, state, kept))
+        except NodeMisfitError as misfit:
+            raise self._blame.error_for(graph, misfit) from None
         staying = {names[n]: results[n] for n in kept if _holds_numbers(results[n])}
         leaving = {n: x for n, x in zip(names, results, strict=True) if n not in staying}
-        values = dict(zip(leaving, machine.download([*leaving.values()]), strict=True))
+        values = dict(zip(leaving, context.transfers.download([*leaving.values()]), strict=True))
         if leaving or not staying:
-            machine.settle()
-        values.update(zip(staying, self._arrays([*staying.values()]), strict=True))
+            context.faults.check(context.recorder)
+        values.update(zip(staying, self._arrays(context, [*staying.values()]), strict=True))
         if self._tuner is not None and self._tuner.is_due:
             self._tuner.tune(partial(self.run, feeds, names))
         return {name: values[name] for name in names}
@@ -188,10 +200,10 @@ class Session:
         """The GPU time of each kernel, with the ONNX nodes fused into it: the median of `runs`."""
         from wgonnx.profiling import profile
 
-        with self._device.guarded(), self._lock:
+        with self._device.in_use(), self._lock:
             self._require_open()
             run = partial(self.run, feeds, outputs)
-            return profile(self._machine, self._model.graph, run, runs)
+            return profile(self._program, self._model.graph, run, runs)
 
     def close(self) -> None:
         """Free its memory now, after any run that is under way. Arrays that it made stay valid."""
@@ -201,8 +213,8 @@ class Session:
             if not self._closed:
                 self._closed = True
                 self._program.forget_plans()
-                del self._program, self._machine, self._tuner
-                del self._model, self._graph, self._select, self._intake
+                del self._program, self._blame, self._tuner
+                del self._model, self._graph, self._select, self._converter
 
     def __enter__(self) -> Self:
         self._require_open()
@@ -215,14 +227,14 @@ class Session:
         if self._closed:
             raise InputError("this session has been closed")
 
-    def _arrays(self, data: list[Datum]) -> list[Any]:
-        values = map_leaves(self._machine.resident, data)
-        verdicts = self._machine.defer()
+    def _arrays(self, context: Context, data: list[Datum]) -> list[Any]:
+        values = map_leaves(context.transfers.resident, data)
+        records = context.faults.defer(context.recorder)
 
         def array(value: OnDevice) -> Array:
             if value.bytes > MAX_RECYCLED_BYTES:
                 value.lease.detach()
-            return Array._of(self._device, value, verdicts)
+            return Array._of(self._device, value, records)
 
         return list(map_leaves(array, values))
 
@@ -259,14 +271,10 @@ def _tuner_for(program: Program, budget: bool | float) -> Tuner:
     return Tuner(program, budget)
 
 
-def _selection(graph: Graph, outputs: tuple[str, ...]) -> Graph:
+def _selection(graph: Graph, operators: Operators, outputs: tuple[str, ...]) -> Graph:
     pruned = prune(graph, outputs)
-    require_supported(pruned)
+    operators.require_supported(pruned)
     return pruned
-
-
-def _has_fixed_shape(info: ValueInfo) -> bool:
-    return info.shape is not None and all(isinstance(size, int) for size in info.shape)
 
 
 def _warn_of_float64(graph: Graph) -> None:

@@ -123,7 +123,7 @@ fn maps(place: Place) -> @location(0) vec4f {
 }
 
 @fragment
-fn verdict(place: Place) -> @location(0) vec4f {
+fn answer(place: Place) -> @location(0) vec4f {
     let digit = likeliest();
     let colour = mix(LOSER, WINNER, values[digit]);
     return card(mix(CARD, colour, glyph(digit, LARGE, place.at - panel.size / 2.0)), place.at);

@@ -1,4 +1,4 @@
-"""Damages valid models. Whatever comes of that must end in a result or a WgonnxError."""
+"""Damages valid models. Whatever comes of that must end in a result or in a refusal."""
 
 from contextlib import suppress
 
@@ -198,7 +198,7 @@ def check_survives(data, feeds, family):
     for attempt in (wgonnx.prepare, run):
         try:
             attempt(data)
-        except wgonnx.DeviceError:
-            raise  # Such as a shader that does not compile, which is never the model's fault.
+        except (wgonnx.InternalError, wgonnx.DeviceError):
+            raise  # Neither is ever the model's fault.
         except wgonnx.WgonnxError:
             pass

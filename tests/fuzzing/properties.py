@@ -21,22 +21,24 @@ def random_target(random):
     if random.random() < 0.2:
         target["max_binding_bytes"] = SMALL_BINDING
     if random.random() < 0.15:
-        target["fuses"] = False
+        target["disabled"] = random.choice(["fusion,patterns", "patterns", "folding,sizes"])
     if random.random() < 0.15:
         target["on_device"] = True
     return target
 
 
-def open_session(model, variant=0, **changes):
+def open_session(model, variant=0, disabled="", **changes):
     def chooser(kernel, sizes, variants):
         return variants[variant and zlib.crc32(repr((variant, sizes)).encode()) % len(variants)]
 
     def target_of(device):
         return dataclasses.replace(original(device), chooser=chooser, **changes)
 
-    original = wgonnx.session.target_of
-    with mock.patch.object(wgonnx.session, "target_of", target_of):
-        return wgonnx.Session(model)
+    original = wgonnx.session.tuned_target
+    with mock.patch.object(wgonnx.session, "tuned_target", target_of):
+        session = wgonnx.Session(model)
+    session._program.configure(disabled=frozenset(disabled.split(",")))
+    return session
 
 
 def _run_on_device(session, feeds):

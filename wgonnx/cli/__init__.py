@@ -3,7 +3,9 @@
 arguments    every flag; it imports nothing heavy, so `--help` is quick
 output       tables and JSON
 inputs       feeds from flags, or made up; it draws on files, images, tokens and sizes
+own_ops      the operators of --ops
 dot, plans   drawings for GraphViz
+stages       the text of each stage of the compiler
 compare      the search for the first node that departs from another runtime
 
 Each command is the module of its name, with a function `run(args)` that returns the exit status.
@@ -15,11 +17,12 @@ import importlib
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 from wgonnx.cli.arguments import parse
-from wgonnx.errors import WgonnxError
+from wgonnx.errors import InternalError, WgonnxError
 from wgonnx.text import plain_lines
 
 FAILED, INTERRUPTED, BROKEN_PIPE = 1, 130, 141
@@ -33,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            if getattr(args, "ops", None):
+                args.ops = importlib.import_module(f"{__name__}.own_ops").load_ops(args.ops)
             status: int = importlib.import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -41,6 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes once more as it exits, and would complain of the same pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
+    except InternalError as error:
+        traceback.print_exception(error.__cause__ or error)
+        _complain("error", error)
     except WgonnxError as error:
         _complain("error", error)
     except OSError as error:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 
 from wgonnx._version import __version__
 
+STAGES = ("trace", "simplify", "lower", "fuse", "generate", "memory")
+
 
 def parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(
@@ -27,6 +29,12 @@ def parse(argv: Sequence[str]) -> Namespace:
 
 def _model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    _ops(parser)
+
+
+def _ops(parser: ArgumentParser) -> None:
+    meaning = "a Python file or module with operators of your own; repeatable"
+    parser.add_argument("--ops", metavar="FILE.py", action="append", default=[], help=meaning)
 
 
 def _json(parser: ArgumentParser) -> None:
@@ -90,7 +98,10 @@ def _bench(parser: ArgumentParser) -> None:
 
 
 def _graph(parser: ArgumentParser) -> None:
-    parser.add_argument("--plan", action="store_true", help="draw what will be dispatched")
+    add = parser.add_argument
+    add("--plan", action="store_true", help="draw what will be dispatched")
+    add("--stage", choices=STAGES, help="print what this stage of the compiler makes, as text")
+    add("--default-gpu", action="store_true", help="plan as with no driver: for WebGPU's defaults")
 
 
 def _tune(parser: ArgumentParser) -> None:
@@ -129,7 +140,7 @@ _COMMANDS: dict[str, tuple[str, *tuple[Callable[[ArgumentParser], None], ...]]] 
     "infer": ("run a model and print its results", _model, _feeds, _infer, _json),
     "bench": ("time a model, and each of its kernels", _model, _feeds, _bench, _json),
     "graph": ("print a model or its plan for GraphViz", _model, _feeds, _graph, _json),
-    "prepare": ("write a model in which every value has its type and shape", _prepare),
+    "prepare": ("write a model in which every value has its type and shape", _prepare, _ops),
     "tune": ("find this GPU's best kernels for a model", _model, _feeds, _tune, _json),
     "devices": ("list the GPU adapters, and show which is chosen", _json),
     "selftest": ("check every kernel on this GPU", _selftest, _json),

@@ -24,7 +24,7 @@ SHOWN_FEEDS = 8
 def run(args: Namespace) -> int:
     with made_up_feeds(args, load(args.model).graph) as (feeds, made_up):
         _, opening = _timed(default_device)
-        session, loading = _timed(lambda: Session(args.model))
+        session, loading = _timed(lambda: Session(args.model, ops=args.ops))
         _, first = _timed(lambda: session.run(feeds))
     before = default_device().counts["dispatches"]
     times = _warm_times(lambda: session.run(feeds), args.runs)

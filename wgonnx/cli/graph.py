@@ -2,37 +2,45 @@
 
 from __future__ import annotations
 
+import warnings
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from wgonnx.cli import plans
+from wgonnx.blame import Blame
+from wgonnx.cli import plans, stages
 from wgonnx.cli.dot import Drawing
 from wgonnx.cli.inputs import Feeds, made_up_feeds
 from wgonnx.cli.output import print_json, type_text, value_as_json
+from wgonnx.compiler.capture import NodeMisfitError, Request
+from wgonnx.compiler.plan import Plan
+from wgonnx.compiler.signature import describe
+from wgonnx.compiler.stages import Options, compile_plan
+from wgonnx.compiler.trace import Environment
+from wgonnx.feeds import FeedConverter
+from wgonnx.gpu.adapters import list_adapters
 from wgonnx.model import Graph, Model, Node, ValueInfo, load
+from wgonnx.model.pruning import without_dead_nodes
+from wgonnx.ops.own import operators_with
+from wgonnx.ops.registry import Operators
 from wgonnx.preparation import infer_values
 from wgonnx.profiling import operators_of
 from wgonnx.session import Session
+from wgonnx.tensor import Target, switches
+
+DEFAULT_GPU = Target(adapter="a GPU with WebGPU's default limits", caps_loops=False)
 
 
 def run(args: Namespace) -> int:
-    model = load(args.model)
-    if args.plan:
-        with made_up_feeds(args, model.graph) as (feeds, _):
-            session = Session(args.model)
-            session.run(feeds)  # Data may decide a branch or a size, and so the plans.
-        operators = operators_of(model.graph)
-        described = [plans.describe(plan, operators) for plan in session._program.plans]
-        if args.json:
-            print_json({"adapter": session.adapter, "plans": described})
-        else:
-            print(plans.draw(described))
+    operators = operators_with(args.ops)
+    model = load(args.model, operators.own)
+    if args.plan or args.stage or args.default_gpu:
+        _print_plans(args, model, operators)
         return 0
 
     model = _with_sizes(model, Feeds(args, model.graph))
-    values = infer_values(model)
+    values = infer_values(model, operators)
     if args.json:
         described = [value_as_json(info) for info in values.values()]
         print_json({"nodes": _nodes_as_json(model.graph), "values": described})
@@ -41,6 +49,50 @@ def run(args: Namespace) -> int:
         _draw(drawing, model.graph, values, {}, set())
         print(drawing)
     return 0
+
+
+def _print_plans(args: Namespace, model: Model, operators: Operators) -> None:
+    texts: list[str] = []
+
+    def watch(stage: str, value: object) -> None:
+        if stage == args.stage:
+            texts.append(stages.as_text(value))
+
+    with made_up_feeds(args, model.graph) as (feeds, _):
+        if args.default_gpu or not list_adapters():
+            adapter, made = DEFAULT_GPU.adapter, [_first_plan(model, feeds, operators, watch)]
+        else:
+            session = Session(args.model, ops=args.ops)
+            session._program.configure(watch=watch)
+            session.run(feeds)  # Data may decide a branch or a size, and so the plans.
+            adapter, made = session.adapter, [x.plan for x in session._program.executables]
+    described = [plans.describe(plan, operators_of(model.graph)) for plan in made]
+    if args.json:
+        print_json({"adapter": adapter, "plans": texts if args.stage else described})
+    elif args.stage:
+        print("\n\n".join(f"// Plan {n}, for {adapter}\n{t}" for n, t in enumerate(texts, 1)))
+    else:
+        print(plans.draw(described))
+
+
+def _first_plan(
+    model: Model,
+    feeds: Mapping[str, Any],
+    operators: Operators,
+    watch: Callable[[str, object], None],
+) -> Plan:
+    """With no device. The plans after it would depend on results, which nothing can compute."""
+    graph = without_dead_nodes(model.graph)
+    operators.require_supported(graph)
+    signature, _ = describe(FeedConverter(graph, device=None)(feeds))
+    request = Request(Environment(operators), ((graph, 0),), signature, kept=())
+    try:
+        plan = compile_plan(request, Options(DEFAULT_GPU, switches.from_environment(), watch=watch))
+    except NodeMisfitError as misfit:
+        raise Blame(model, operators).error_for(graph, misfit) from None
+    if pause := plan.ending.pause:
+        warnings.warn(f"the plans from {pause.node} on are left out: they need a GPU", stacklevel=1)
+    return plan
 
 
 def _with_sizes(model: Model, feeds: Feeds) -> Model:

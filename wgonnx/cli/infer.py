@@ -30,7 +30,7 @@ def run(args: Namespace) -> int:
     graph = load(args.model).graph
     feeds = Feeds(args, graph).values
     labels = files.read_labels(Path(args.labels).expanduser()) if args.labels else None
-    session = Session(args.model, args.output_name)
+    session = Session(args.model, args.output_name, ops=args.ops)
     results = session.run(feeds)
     if args.save:
         files.save_results(Path(args.save).expanduser(), results)
@@ -58,7 +58,7 @@ def run(args: Namespace) -> int:
         _print_comparison(comparison)
     if comparison and not comparison.agrees:
         sys.stdout.flush()
-        raise WgonnxError(_verdict(comparison))
+        raise WgonnxError(_complaint(comparison))
     return 0
 
 
@@ -149,11 +149,11 @@ def _comparison_as_json(comparison: Comparison) -> dict[str, Any]:
     return {**vars(comparison), "agrees": comparison.agrees, "first": found}
 
 
-def _verdict(comparison: Comparison) -> str:
-    verdict = f"the results depart from {comparison.oracle} by more than {comparison.tolerance:g}."
+def _complaint(comparison: Comparison) -> str:
+    fault = f"the results depart from {comparison.oracle} by more than {comparison.tolerance:g}."
     if (first := comparison.first) is None:
-        return f"{verdict}\n  Every node agrees when its value is asked for, so suspect fusion."
+        return f"{fault}\n  Every node agrees when its value is asked for, so suspect fusion."
     return (
-        f"{verdict}\n  The first to depart is {first.node}.\n"
+        f"{fault}\n  The first to depart is {first.node}.\n"
         f"  Its value is {first.value!r}: {first.detail}."
     )

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from argparse import Namespace
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wgonnx.cli.output import print_facts, print_json, print_table, type_text, value_as_json
-from wgonnx.errors import WgonnxError
+from wgonnx.errors import InputError, ModelError
 from wgonnx.model import Graph, Model, Node, ValueInfo, Weight, load
 from wgonnx.model.pruning import without_dead_nodes
-from wgonnx.ops.registry import unsupported
+from wgonnx.ops.own import operators_with
+from wgonnx.ops.registry import Operators
 from wgonnx.preparation import infer_values
 from wgonnx.preparation.findings import examine
 from wgonnx.tensor import dtypes
@@ -22,16 +23,15 @@ DEFAULT_DOMAIN = "ai.onnx"
 
 
 def run(args: Namespace) -> int:
-    model = load(args.model)
+    operators = operators_with(args.ops)
+    model = load(args.model, operators.own)
     graph, live = model.graph, without_dead_nodes(model.graph)
-    values, faults = _traced(model, live)
-    lacks: dict[str, list[str]] = defaultdict(list)
-    for node, lack in unsupported(live):
-        lacks[lack].append(node.label)
+    values, faults = _traced(model, live, operators)
+    lacks = operators.unsupported(live)
     inputs = [info for info in graph.inputs if info.name not in graph.weights]
     outputs = [_best_known(info, values) for info in graph.outputs]
     weights = list(_weights(graph))
-    operators = Counter(f"{node.domain}.{node.op}".lstrip(".") for node in graph.walk())
+    counts = Counter(f"{node.domain}.{node.op}".lstrip(".") for node in graph.walk())
     report: dict[str, Any] = {
         "producer": f"{model.producer_name} {model.producer_version}".strip(),
         "ir_version": model.ir_version,
@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
         "metadata": dict(model.metadata),
         "inputs": list(map(value_as_json, inputs)),
         "outputs": list(map(value_as_json, outputs)),
-        "operators": dict(operators.most_common()),
+        "operators": dict(counts.most_common()),
         "weights": {
             "tensors": len(weights),
             "elements": sum(math.prod(weight.shape) for weight in weights),
@@ -50,7 +50,7 @@ def run(args: Namespace) -> int:
             for node in live.walk()
             if _has_strings(node, values)
         ],
-        "unsupported": [{"needs": lack, "nodes": nodes} for lack, nodes in sorted(lacks.items())],
+        "unsupported": [{"needs": lack, "nodes": nodes} for lack, nodes in lacks.items()],
         "faults": faults,
         "runnable": not lacks and not faults,
     }
@@ -61,12 +61,14 @@ def run(args: Namespace) -> int:
     return 0 if report["runnable"] else 1
 
 
-def _traced(model: Model, live: Graph) -> tuple[Mapping[str, ValueInfo], list[str]]:
+def _traced(
+    model: Model, live: Graph, operators: Operators
+) -> tuple[Mapping[str, ValueInfo], list[str]]:
     """Every value's type, and what stands in the way of a run besides missing operators."""
     try:
-        findings = examine(live, model.ir_version, lenient=False)
-    except WgonnxError as error:
-        return infer_values(model), [str(error)]
+        findings = examine(live, model.ir_version, operators, lenient=False)
+    except (ModelError, InputError) as error:
+        return infer_values(model, operators), [str(error)]
     return findings.infos, findings.obstacles
 
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from wgonnx.cli.dot import Drawing
+from wgonnx.compiler.plan import Plan
 from wgonnx.profiling import KernelInfo
-from wgonnx.runtime.plan import Plan
 from wgonnx.tensor import dtypes
 from wgonnx.tensor.leaves import Input
 from wgonnx.text import shape_text
@@ -18,7 +18,7 @@ SHOWN_NODES = 12
 
 def describe(plan: Plan, operators: Mapping[str, str]) -> dict[str, Any]:
     """Dispatches name the buffers that they read and write by their place in 'buffers'."""
-    schedule = plan.executable.schedule
+    shaders = plan.memory.shaders
     numbers: dict[Storage, int] = {}
 
     def numbered(storages: Iterable[Storage]) -> list[int]:
@@ -30,9 +30,9 @@ def describe(plan: Plan, operators: Mapping[str, str]) -> dict[str, Any]:
             "reads": numbered(storage for storage, writes in shader.buffers if not writes),
             "writes": numbered(storage for storage, writes in shader.buffers if writes),
         }
-        for dispatch, shader in schedule.steps
+        for dispatch, shader in shaders.steps
     ]
-    results = set(schedule.outputs)
+    results = set(shaders.schedule.outputs)
     buffers = [
         {
             "role": _role(storage, results),
@@ -41,10 +41,7 @@ def describe(plan: Plan, operators: Mapping[str, str]) -> dict[str, Any]:
         }
         for storage in numbers
     ]
-    stop = None
-    if plan.pause is not None:
-        graph, position = plan.pause.cursor[-1]
-        stop = str(graph.nodes[position])
+    stop = plan.ending.pause and str(plan.ending.pause.node)
     return {"dispatches": dispatches, "buffers": buffers, "host_steps_in_at": stop}
 
 

@@ -41,6 +41,7 @@ def run(args: Namespace) -> int:
         fold_constants=not args.no_fold_constants,
         discard_shapes=args.discard_shapes,
         strict=args.strict,
+        ops=args.ops,
     )
     if args.json:
         print_json({"output": args.output, "resolved": report.resolved, **vars(report)})

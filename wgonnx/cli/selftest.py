@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
         system = {name.lower(): value for name, value in facts.items()}
         print_json({**system, "families": families, "passed": not failures})
     else:
-        _print_verdict(failures, sum(family["runs"] for family in families))
+        _print_summary(failures, sum(family["runs"] for family in families))
     return 1 if failures else 0
 
 
@@ -92,7 +92,7 @@ def _row(family: dict[str, Any]) -> str:
     return _ROW.format(family["name"], family["runs"], len(family["failures"]), error, seconds)
 
 
-def _print_verdict(failures: list[dict[str, Any]], runs: int) -> None:
+def _print_summary(failures: list[dict[str, Any]], runs: int) -> None:
     print()
     for failure in failures:
         variants = "".join(f"\n  {kernel}: {name}" for kernel, name in failure["variants"].items())

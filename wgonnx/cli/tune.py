@@ -17,7 +17,7 @@ _HEADERS = ("Kernel", "Sizes", "Default ms", "Tuned ms", "Winner")
 
 def run(args: Namespace) -> int:
     with made_up_feeds(args, load(args.model).graph) as (feeds, _):
-        session = Session(args.model, tune=args.budget or True)
+        session = Session(args.model, tune=args.budget or True, ops=args.ops)
         tuner = session._tuner
         assert tuner is not None
         if args.again:

@@ -1,1 +1,1 @@
-"""From a graph to dispatches, with no device: trace, patterns, lower, fuse, memory."""
+"""From a graph to plans, with no device. Start reading at `stages`, which composes the rest."""

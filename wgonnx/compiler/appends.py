@@ -2,20 +2,22 @@
 
 Such a tensor gets spare capacity along the axis on which it grows, and so lies in runs:
 
-    [2, 3] grown along axis 1, with room for 6:    a a a . . . b b b . . .
+    [2, 3] grown along axis 1, with capacity 6:    a a a . . . b b b . . .
 
 The plan writes only the new part of each run, and whoever reads the concatenation reads this
-buffer. That the old part is there beforehand is up to `runtime.machine.Machine.extend`.
+buffer. That the old part is there beforehand is up to `Transfers.extend`.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
+from wgonnx.compiler.computation import Append, Computation
 from wgonnx.tensor import Dim, Out, Tensor, concat, dim, dtypes, launch_all
-from wgonnx.tensor.core import ORIGIN, Rewriter, postorder
+from wgonnx.tensor.core import OnBehalfOf, Rewriter, postorder
 from wgonnx.tensor.joins import Concat
 from wgonnx.tensor.leaves import Input
 
@@ -28,49 +30,32 @@ PER_DISPATCH = 2
 """A layer's keys and values go together."""
 
 
-class Append(NamedTuple):
-    """Output number `output` continues the argument `argument`. `filled` and `pitch` are bytes."""
-
-    output: int
-    argument: int
-    runs: Dim
-    filled: Dim
-    pitch: Dim
-    halved: bool
-
-
-def in_place(
-    outputs: Sequence[Tensor], kept: Collection[int], on_host: Collection[int]
-) -> tuple[list[Tensor], list[Append]]:
-    """The outputs, with its whole buffer in the place of each of the `kept` that can grow."""
-    growing = {outputs[n] for n in kept if _can_grow(outputs[n], on_host)}
+def in_place(work: Computation) -> Computation:
+    """Puts its whole buffer in the place of each kept output that can grow."""
+    outputs = work.outputs
+    growing = {outputs[number] for number in work.kept if _can_grow(outputs[number])}
     if not growing:
-        return list(outputs), []
+        return work
     rewrite = Rewriter(lambda x: x)
     buffers: dict[Tensor, Tensor] = {}
-    appends = []
+    appends, wide = [], set()
     for group in _groups(outputs, growing):
-        token = ORIGIN.set(tuple(name for x in group for name in x.origin))
-        news = [concat(rewrite(x.sources[1:]), x.along) for x in group]
-        for x, buffer in zip(group, _appended(group[0], news), strict=True):
-            old, axis = x.sources[0], x.along
-            assert isinstance(old, Input)
-            buffers[x] = buffer
-            rewrite.substitute(x, buffer.slice(axis, 0, x.shape[axis]))
-            filled, pitch = (_bytes(y, axis, old.halved) for y in (x, buffer))
-            appends.append(
-                Append(outputs.index(x), old.number, _runs(x), filled, pitch, old.halved)
-            )
-        ORIGIN.reset(token)
-    rewritten = zip(outputs, rewrite(outputs), strict=True)
-    return [buffers.get(old, new) for old, new in rewritten], appends
+        with OnBehalfOf(tuple(name for x in group for name in x.origin)):
+            news = [concat(rewrite(x.sources[1:]), x.along) for x in group]
+            for x, buffer in zip(group, _appended(group[0], news), strict=True):
+                old, axis, number = x.sources[0], x.along, outputs.index(x)
+                assert isinstance(old, Input)
+                buffers[x] = buffer
+                rewrite.substitute(x, buffer.slice(axis, 0, x.shape[axis]))
+                filled, pitch = (_bytes(y, axis, old.halved) for y in (x, buffer))
+                appends.append(Append(number, old.number, _runs(x), filled, pitch))
+                wide |= set() if old.halved else {number}
+    outputs = tuple(map(buffers.get, outputs, rewrite(outputs)))
+    return replace(work, outputs=outputs, appends=tuple(appends), halved=work.halved - wide)
 
 
-def _can_grow(x: Tensor, on_host: Collection[int]) -> bool:
-    if not isinstance(x, Concat):
-        return False
-    old = x.sources[0]
-    if not isinstance(old, Input) or old.number in on_host:
+def _can_grow(x: Tensor) -> bool:
+    if not isinstance(x, Concat) or not isinstance(old := x.sources[0], Input) or old.on_host:
         return False
     writable = not old.halved or dim.multiple_of(dim.product(x.shape[x.along + 1 :]), 4)
     return writable and _granule(x) > 1 and _runs(x) <= MAX_RUNS
@@ -112,8 +97,7 @@ def _appended(x: Concat, news: Sequence[Tensor]) -> list[Tensor]:
     shape = list(x.shape)
     shape[axis] = dim.ceil_div(shape[axis], granule) * granule
     position = dim.product(shape[axis + 1 :])
-    by_fours = dim.multiple_of(position, 4) and dtypes.on_device(x.dtype).itemsize == 4
-    if by_fours:
+    if by_fours := dtypes.fills_quads(x.dtype, position):
         position //= 4
     tensors: dict[str, Any] = {}
     for number, new in enumerate(news):

@@ -1,106 +1,96 @@
 """Makes all the trips of a simple loop at once, if none of them depends on another.
 
-skl2onnx, for one, finds the distance to each training row in a trip of its own. Here the trip
-number becomes a vector, and whatever follows from it gains a first axis for the trips.
+skl2onnx, for one, finds the distance to each training row in a trip of its own. The body is traced
+once, by its own ops, on a counter with no value. Then each tensor that follows from the counter
+gains a first axis for the trips.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
-from wgonnx.compiler.trace import Tracer, Weights
-from wgonnx.errors import WgonnxError
-from wgonnx.model import Graph, Node
-from wgonnx.ops import registry
-from wgonnx.tensor import Dim, Tensor, Value, arange, constant, dtypes
+from wgonnx.compiler.dry import one_trip
+from wgonnx.compiler.trace import Environment
+from wgonnx.errors import Detour, MisfitError
+from wgonnx.kernels.reduce import reduce, reduction
+from wgonnx.tensor import Dim, Tensor, Value, arange, dtypes, switches, views
+from wgonnx.tensor.core import OnBehalfOf, postorder
+from wgonnx.tensor.elementwise import Map
+from wgonnx.tensor.joins import Pick
+from wgonnx.tensor.leaves import unknown
+from wgonnx.tensor.primitives import Call
+from wgonnx.tensor.queries import Loop, only_element
+from wgonnx.tensor.sequences import is_sequence
 
 MAX_BATCHED_ELEMENTS = 1 << 26
 """This bounds the memory that a loop takes when its trips no longer share their buffers."""
 
-_ELEMENTWISE = {"Abs", "Add", "Constant", "Div", "Identity", "Mul", "Neg", "Pow", "Sqrt", "Sub"}
-_REDUCTIONS = {"ReduceL1", "ReduceL2", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceSumSquare"}
-_OPERATORS = {"Gather", *_ELEMENTWISE, *_REDUCTIONS}
 
-
-class _UnbatchableError(Exception):
+class _Unbatchable(Detour):
     """The loop must make its trips one by one after all."""
 
 
-def all_trips(
-    body: Graph, trips: Dim, carried: Sequence[Value], scope: Mapping[str, Value], weights: Weights
-) -> list[Value] | None:
+class _NoAnswers:
+    """A `Resolver` that gives up, since any answer might differ from trip to trip."""
+
+    def __getattr__(self, question: str) -> NoReturn:
+        raise _Unbatchable
+
+
+def all_trips(loop: Loop, scope: dict[str, Value], environment: Environment) -> list[Value] | None:
     """The loop's results, or None if it is not that simple."""
-    simple = all(not node.domain and node.op in _OPERATORS for node in body.nodes)
-    if not simple or not _passes_through(body) or not 1 < trips <= MAX_BATCHED_ELEMENTS:
+    if not switches.is_on("batching") or not loop.starts or (trips := loop.limit) is None:
         return None
-    names = [info.name for info in body.inputs]
-    values = [arange(trips).cast(dtypes.INT64), constant(True), *carried]
-    batcher = _Batcher({**scope, **dict(zip(names, values, strict=True))}, weights, names[0])
-    try:
-        rows = batcher.run(((body, 0),))[1 + len(carried) :]
-    except (_UnbatchableError, WgonnxError):  # A fault is better told in the terms of one trip.
+    if not _carries_unchanged(loop) or not 1 < trips <= MAX_BATCHED_ELEMENTS:
         return None
-    if not batcher.batched.issuperset(info.name for info in body.outputs[1 + len(carried) :]):
-        return None
-    return [*carried, *rows]
+    counter = unknown([], dtypes.INT64)
+    with suppress(_Unbatchable, MisfitError):  # A fault is better told in the terms of one trip.
+        going, *results = one_trip(loop, counter, dict(scope), environment, _NoAnswers()) or [None]
+        rows = results[len(loop.carried) :]
+        tensors = [x for x in rows if isinstance(x, Tensor) and not is_sequence(x)]
+        if only_element(going) is True and len(tensors) == len(rows):
+            return [*loop.carried, *_stacked(tensors, counter, trips)]
+    return None
 
 
-def _passes_through(body: Graph) -> bool:
-    """Whether the condition and the carried values leave the body as they came."""
+def _carries_unchanged(loop: Loop) -> bool:
+    """Judged from the nodes, which spares most loops a trace and its guards."""
     origins: dict[str, str] = {}
-    for node in body.nodes:
+    for node in loop.body.nodes:
         if node.op == "Identity" and len(node.inputs) == len(node.outputs) == 1:
             origins[node.outputs[0]] = origins.get(node.inputs[0], node.inputs[0])
-    pairs = zip(body.inputs[1:], body.outputs, strict=False)
+    pairs = zip(loop.body.inputs[2:], loop.body.outputs[1:], strict=False)
     return all(origins.get(after.name, after.name) == before.name for before, after in pairs)
 
 
-class _Batcher(Tracer):
-    def __init__(self, scope: dict[str, Value], weights: Weights, trip: str) -> None:
-        super().__init__(scope, weights)
-        self.batched = {trip}
-        """The values that have an axis for the trips."""
+def _stacked(rows: Sequence[Tensor], counter: Tensor, trips: Dim) -> list[Tensor]:
+    batched = {counter: arange(trips).cast(counter.dtype)}
 
-    def call(self, node: Node) -> list[Value] | Graph:
-        batched = [name in self.batched for name in node.inputs]
-        xs = [x for name in node.inputs if isinstance(x := self[name], Tensor)]
-        if len(xs) != len(batched):
-            raise _UnbatchableError
-        if node.op in _REDUCTIONS:
-            node, xs = _from_the_end(node, xs, batched), xs[:1]
-        elif node.op == "Gather":
-            if batched != [False, True] or node.attributes.get("axis", 0) != 0:
-                raise _UnbatchableError
-        elif any(batched):
-            xs = _aligned(xs, batched)
-        with self.blaming(node):
-            results = registry.call(node, xs)
-        if any(batched):
-            assert isinstance(results, list)
-            if any(isinstance(y, Tensor) and y.size > MAX_BATCHED_ELEMENTS for y in results):
-                raise _UnbatchableError
-            self.batched.update(node.outputs)
-        return results
+    def stack_of(x: Tensor) -> Tensor:
+        if not dtypes.is_number(x.dtype) or trips * x.size > MAX_BATCHED_ELEMENTS:
+            raise _Unbatchable
+        return batched[x] if x in batched else x.expand([trips, *x.shape])
 
-
-def _aligned(xs: Sequence[Tensor], batched: Sequence[bool]) -> list[Tensor]:
-    """Operands that broadcast as they would in one trip, behind the axis of the trips."""
-    pairs = list(zip(xs, batched, strict=True))
-    rank = max(x.rank + (not is_batched) for x, is_batched in pairs)
-    return [
-        x.reshape([x.shape[0], *[1] * (rank - x.rank), *x.shape[1:]]) if is_batched else x
-        for x, is_batched in pairs
-    ]
-
-
-def _from_the_end(node: Node, xs: Sequence[Tensor], batched: Sequence[bool]) -> Node:
-    """The reduction with negative axes, which mean the same with a new axis in front."""
-    axes = node.attributes.get("axes", ())
-    if len(xs) == 2 and xs[1].constant and xs[1].host is not None:
-        axes = xs[1].host.ravel().tolist()
-    rank = xs[0].rank - batched[0] if xs else 0
-    if not len(axes) or not all(-rank <= axis < rank for axis in axes):
-        raise _UnbatchableError
-    attributes = {**node.attributes, "axes": tuple(axis % rank - rank for axis in axes)}
-    return replace(node, inputs=node.inputs[:1], attributes=attributes)
+    for x in postorder(rows):
+        if batched.keys().isdisjoint(x.sources):
+            continue
+        first, *others = x.sources
+        with OnBehalfOf(x.origin):
+            if isinstance(x, Map):
+                batched[x] = x.rebuilt(list(map(stack_of, x.sources)))
+            elif isinstance(x, views.Reshape):
+                batched[x] = stack_of(first).reshape([trips, *x.shape])
+            elif isinstance(x, views.Strided):
+                walks = [(0, 1), *((axis + 1, step) for axis, step in x.walks)]
+                walks = [walk if walk[1] else views.STILL for walk in walks]
+                batched[x] = views.strided(batched[first], [trips, *x.shape], walks, (0, *x.starts))
+            elif isinstance(x, Pick) and first not in batched:
+                batched[x] = first.pick(*map(stack_of, others))
+            elif isinstance(x, Call) and x.primitive is reduction:
+                axes = [axis + 1 for axis in x.options["axes"]]
+                batched[x] = reduce(stack_of(first), x.options["function"], axes, keep=True)
+            else:
+                raise _Unbatchable
+    return list(map(stack_of, rows))

@@ -1,4 +1,4 @@
-"""Turns a lowered graph into a list of dispatches, each with its shader.
+"""The fuse stage: turns lowered tensors into a list of dispatches.
 
 Placement has said which tensors get buffers. Each of those is written either by an elementwise
 dispatch of its own or, where it follows from a kernel's result element by element, by that
@@ -8,17 +8,19 @@ kernel's store: the epilogue.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
+from wgonnx.compiler.computation import Append, Computation
 from wgonnx.compiler.halves import halve
 from wgonnx.compiler.placement import Placement
-from wgonnx.tensor import Function, Target, Tensor, dim, dtypes, views
-from wgonnx.tensor.core import postorder
+from wgonnx.tensor import Function, Target, Tensor, dim, dtypes, switches, views
+from wgonnx.tensor.core import OnBehalfOf, postorder
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.launches import LANES, Kernel, Launch, Result
 from wgonnx.wgsl import templates
-from wgonnx.wgsl.shader import Dispatch, Output, Shader, generate
+from wgonnx.wgsl.shader import Dispatch, Output
 from wgonnx.wgsl.storage import Storage
 
 _COPY = Function.of_all("copy", "{0}")
@@ -26,30 +28,24 @@ _COPY = Function.of_all("copy", "{0}")
 
 @dataclass(frozen=True)
 class Schedule:
-    steps: list[tuple[Dispatch, Shader]]
-    outputs: list[Storage]
-    """For each tensor that was asked for, a storage that holds its elements in order."""
+    dispatches: tuple[Dispatch, ...]
+    storages: Mapping[Tensor, Storage]
+    outputs: tuple[Storage, ...]
+    """For each output of the computation, a storage that holds its elements in order."""
+    appends: tuple[Append, ...]
 
 
-def fuse(
-    outputs: Sequence[Tensor],
-    target: Target,
-    *,
-    precompute: bool = True,
-    halved: Collection[int] = (),
-) -> Schedule:
-    """`halved` has the positions of the outputs that may hold float16 at two bytes an element."""
-    bases = [views.under(x, views.Reshape, views.Stored) for x in outputs]
+def fuse(work: Computation, target: Target) -> Schedule:
+    bases = [views.under(x, views.Reshape, views.Stored) for x in work.outputs]
     copies = {x: x if x.sources else Map(_COPY, [x], x.dtype) for x in bases}
     roots = [copies[x] for x in bases]
-    fusion = _Fusion(Placement(roots, target, precompute=precompute), roots)
-    results = [fusion.storages[x] for x in roots]
-    wide = {storage for number, storage in enumerate(results) if number not in halved}
-    if not target.fuses:
+    fusion = _Fusion(Placement(roots, target, precompute=work.precomputes), roots)
+    results = tuple(fusion.storages[x] for x in roots)
+    wide = {storage for number, storage in enumerate(results) if number not in work.halved}
+    if not switches.is_on("fusion"):
         wide |= set(fusion.storages.values()) - set(results)
     halve(fusion.dispatches, fusion.storages, results, wide)
-    steps = [(dispatch, generate(dispatch, fusion.storages)) for dispatch in fusion.dispatches]
-    return Schedule(steps, results)
+    return Schedule(tuple(fusion.dispatches), fusion.storages, results, work.appends)
 
 
 class _Fusion:
@@ -57,7 +53,7 @@ class _Fusion:
         self.placement = placement
         self.storages = placement.storages
         self.dispatches: list[Dispatch] = []
-        self._rendered: dict[Kernel, templates.Rendered] = {}
+        self._render = cache(templates.render)
 
         weights = {x for x, storage in self.storages.items() if storage.weight}
         order = postorder(roots, skip=weights)
@@ -65,11 +61,11 @@ class _Fusion:
         self._results = {(x.launch, x.name): x for x in order if isinstance(x, Result)}
         self._inlined = {x: postorder(x.sources, skip=self.storages) for x in jobs}
         self._readers = Counter(x for job in jobs for x in self._stored_sources(job))
-        hosts = {job: found for job in jobs if (found := self._epilogue_host(job)) is not None}
-        delayed = {result.launch for result in hosts.values()}
+        producers = {job: found for job in jobs if (found := self._producer(job)) is not None}
+        delayed = {result.launch for result in producers.values()}
         for job in jobs:
-            if job in hosts:
-                self._launch(hosts[job].launch, epilogue=job)
+            if job in producers:
+                self._launch(producers[job].launch, epilogue=job)
             elif not isinstance(job, Launch):
                 self._elementwise(job, self.storages[job], self._origin([job]), opened=job)
             elif job not in delayed:
@@ -82,7 +78,7 @@ class _Fusion:
         steps = [job, *self._inlined[job]]
         return {source for x in steps for source in x.sources if source in self.storages}
 
-    def _epilogue_host(self, job: Tensor) -> Result | None:
+    def _producer(self, job: Tensor) -> Result | None:
         """The kernel result whose store can compute `job`: the last one, if several could."""
         steps = [*self._inlined[job], job]
         if not isinstance(job, Map) or any(map(self.placement.spends_loops, steps)):
@@ -105,7 +101,7 @@ class _Fusion:
             if isinstance(job, Checked):
                 reads |= {None}
             fits = self.placement.fits(reads, [self.storages[job]])
-            if fits and not self._render(kernel).reads_back(result.name):
+            if fits and not self._rendered(launch).reads_back(result.name):
                 return result
         return None
 
@@ -125,12 +121,12 @@ class _Fusion:
             if start.size != 0:
                 self._elementwise(start, outputs[name].storage, origin)
         inputs = dict(zip(kernel.inputs, launch.sources, strict=False))
-        self.dispatches.append(Dispatch(kernel, self._render(kernel), inputs, outputs, origin))
+        self.dispatches.append(Dispatch(kernel, self._rendered(launch), inputs, outputs, origin))
 
     def _elementwise(
         self, x: Tensor, storage: Storage, origin: tuple[str, ...], opened: Tensor | None = None
     ) -> None:
-        by_fours = dim.multiple_of(x.size, 4) and dtypes.on_device(x.dtype).itemsize == 4
+        by_fours = dtypes.fills_quads(x.dtype, x.size)
         items = x.size // 4 if by_fours else x.size
         kernel = Kernel(
             "elementwise.wgsl",
@@ -151,7 +147,6 @@ class _Fusion:
         steps = [x for x in steps if not (isinstance(x, views.View) and x.origin in done)]
         return tuple(dict.fromkeys(name for x in steps for name in x.origin))
 
-    def _render(self, kernel: Kernel) -> templates.Rendered:
-        if kernel not in self._rendered:
-            self._rendered[kernel] = templates.render(kernel)
-        return self._rendered[kernel]
+    def _rendered(self, launch: Launch) -> templates.Rendered:
+        with OnBehalfOf(launch.origin):
+            return self._render(launch.kernel)

@@ -3,14 +3,39 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+
+from wgonnx.compiler.signature import Signature
 from wgonnx.tensor import dim
 from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
 
-MAX_CHAINED = 32
-"""Terms that are joined by `+`. Python's compiler recurses along such a chain."""
+
+class ValueGuard(NamedTuple):
+    """A plan's dependence on the elements of an argument: on their `signs`, or on all of them."""
+
+    argument: int
+    expected: object
+    is_exact: bool
+
+    def accepts(self, array: NDArray[Any], symbols: list[int]) -> bool:
+        """Whether the plan holds for these elements. Adds the symbols that they define."""
+        if self.is_exact:
+            return content_of(array) == self.expected
+        values = array.ravel().tolist()
+        symbols += [abs(value) for value in values if abs(value) >= 2]
+        return signs(values) == self.expected
+
+
+def signs(values: Iterable[int]) -> list[int]:
+    """An element that a plan reads is -1, 0 or 1, or else a symbol with a sign: -2 or 2 here."""
+    return [max(-2, min(value, 2)) for value in values]
+
+
+def content_of(array: NDArray[Any]) -> object:
+    return tuple(array.flat) if array.dtype == object else array.tobytes()
 
 
 class Guards:
@@ -24,19 +49,19 @@ class Guards:
     def __init__(self, *, pins: bool = False) -> None:
         self._pins = pins
         self.symbols: dict[Atom, int] = {}
-        self._numbers: dict[str, int] = {}
-        """The place of each symbol, by its name."""
+        self.on_values: list[ValueGuard] = []
+        self._names: set[str] = set()
         self._repeats: Counter[str] = Counter()
         self._values: dict[Expr, int] = {}
         self._answers: dict[tuple[Expr, Relation], bool] = {}
 
     def symbol(self, name: str, value: int) -> Dim:
-        """A new symbol. Callers make literals of 0 and 1, which decide so much."""
+        """A new symbol for a value of 2 or more. Callers keep 0 and 1 as literals."""
         label = name
-        while name in self._numbers:
+        while name in self._names:
             self._repeats[label] += 1
             name = f"{label}#{self._repeats[label] + 1}"
-        self._numbers[name] = len(self._numbers)
+        self._names.add(name)
         expr = dim.symbol(name, low=2)
         assert expr.atom is not None
         self.symbols[expr.atom] = value
@@ -70,33 +95,54 @@ class Guards:
         value, divisor = map(dim.hint, atom.args)
         return value // divisor if atom.kind == "//" else value % divisor
 
-    def checker(self) -> Callable[..., bool]:
-        """A function of the symbols' values that tells whether every answer still stands."""
-        tests = [
-            f"{'' if answer else 'not '}{self._code(expr)} {relation} 0"
-            for (expr, relation), answer in self._answers.items()
-        ]
-        return self._compile(" and ".join(tests) or "True")
+    def checker(self) -> Checker:
+        """What has been answered so far, in a form that no longer changes."""
+        return Checker(dict(self.symbols), dict(self._answers), tuple(self.on_values))
 
-    def evaluator(self, values: Sequence[Dim]) -> Callable[..., list[int]]:
+
+class Checker:
+    """Tells whether a plan holds for other arguments, and evaluates its sizes for them."""
+
+    def __init__(
+        self,
+        symbols: Mapping[Atom, int],
+        answers: Mapping[tuple[Expr, Relation], bool],
+        on_values: Sequence[ValueGuard],
+    ) -> None:
+        self.traced = tuple(symbols.values())
+        """The values that the symbols had during the trace."""
+        self._names = {atom: f"s{number}" for number, atom in enumerate(symbols)}
+        self._on_values = on_values
+        tests = (f"{'not ' * (not a)}{self._code(x)} {sign} 0" for (x, sign), a in answers.items())
+        self.holds: Callable[..., bool] = self._compile(" and ".join(tests) or "True")
+
+    def symbols_for(self, signature: Signature) -> tuple[int, ...] | None:
+        """The values of the symbols for these arguments, or None if they break a guard."""
+        values = [size for _, size in signature.symbols]
+        for guard in self._on_values:
+            if not guard.accepts(signature.arrays[guard.argument], values):
+                return None
+        symbols = tuple(values)
+        return symbols if symbols == self.traced or self.holds(*symbols) else None
+
+    def evaluator(self, values: Iterable[Dim]) -> Callable[..., list[int]]:
         """A function from the symbols' values to these."""
         return self._compile(f"[{', '.join(map(self._code, values))}]")
 
     def _compile(self, code: str) -> Callable[..., Any]:
         # The text holds numbers and operators only, never a name from the model.
-        parameters = ", ".join(f"s{number}" for number in range(len(self.symbols)))
+        parameters = ", ".join(self._names.values())
         return eval(f"lambda {parameters}: {code}", {})  # type: ignore[no-any-return]
 
     def _code(self, value: Dim) -> str:
-        terms = [
-            "*".join([str(int(scale)), *map(self._atom_code, atoms)])
-            for atoms, scale in dim.terms_of(value)
-        ]
-        if len(terms) > MAX_CHAINED:
-            return f"sum([{', '.join(terms)}])"
-        return f"({' + '.join(terms)})"
+        terms = dim.terms_of(value)
+        return _sum(["*".join([str(int(k)), *map(self._atom, atoms)]) for atoms, k in terms])
 
-    def _atom_code(self, atom: Atom) -> str:
-        if atom.kind == "symbol":
-            return f"s{self._numbers[atom.text]}"
-        return f"({atom.kind.join(map(self._code, atom.args))})"
+    def _atom(self, atom: Atom) -> str:
+        return self._names.get(atom) or f"({atom.kind.join(map(self._code, atom.args))})"
+
+
+def _sum(terms: Sequence[str]) -> str:
+    """A balanced tree, since Python's compiler recurses along a chain of `+`."""
+    half = len(terms) // 2
+    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else f"({terms[0]})"

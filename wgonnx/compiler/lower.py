@@ -1,23 +1,27 @@
-"""Turns primitives into launches for one device, and readies the rest of the graph for fusion."""
+"""The lower stage: turns primitives into launches for one target, and readies the rest to fuse."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
+from wgonnx.compiler.computation import Computation
 from wgonnx.compiler.tables import share_tables
-from wgonnx.tensor import Target, Tensor, concat, full, views
+from wgonnx.tensor import Target, Tensor, concat, full, switches, views
 from wgonnx.tensor.core import Rewriter
 from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.joins import Concat
-from wgonnx.tensor.launches import Call, Result
+from wgonnx.tensor.launches import Result
+from wgonnx.tensor.primitives import Call
 
 MAX_JOINED = 4
 """A longer Concat becomes a tree, which fusion can cut wherever it runs out of bindings."""
 
 
-def lower(outputs: Sequence[Tensor], target: Target) -> list[Tensor]:
-    lowered = _Lowering(target).rewrite(outputs)
-    return share_tables(lowered) if target.fuses else lowered
+def lower(work: Computation, target: Target) -> Computation:
+    lowered = _Lowering(target).rewrite(work.outputs)
+    if switches.is_on("fusion"):
+        lowered = share_tables(lowered)
+    return replace(work, outputs=tuple(lowered))
 
 
 class _Lowering:
@@ -36,7 +40,7 @@ class _Lowering:
                 return self.rewrite([lowered])[0]
             case Result():
                 self._age.setdefault(x, len(self._age))
-            case Map() if self.target.fuses:
+            case Map() if switches.is_on("fusion"):
                 return self._sunk(x)
             case Concat():
                 return _as_tree([p for p in x.sources if p.shape[x.along] != 0], x.along)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from wgonnx.errors import UnsupportedError
-from wgonnx.tensor import Target, Tensor, dim, dtypes, views
+from wgonnx.tensor import Target, Tensor, dim, dtypes, switches, views
 from wgonnx.tensor.core import postorder
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
@@ -48,7 +48,7 @@ class Placement:
 
         self.order = postorder(roots)
         self._tied = on_holes(self.order)
-        if not target.fuses:
+        if not switches.is_on("fusion"):
             self.demanded.update(x for x in self.order if _is_work(x) and x not in self._tied)
         self._avoid_repeated_work()
         self.order = [x for x in self.order if x in self._owner]

@@ -20,7 +20,7 @@ def share_tables(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Of a lowered graph."""
     order = postorder(outputs)
     bases = {views.under(x.source, views.Mapping) for x in order if isinstance(x, Pick)}
-    tables = {x for x in bases if isinstance(x, Constant) and x.host is None}
+    tables = {x for x in bases if isinstance(x, Constant) and x.elements is None}
     copies: dict[Tensor, Tensor] = {}
     for x in order:
         if isinstance(x, views.Stored):

@@ -7,18 +7,20 @@ is a `Cursor`, from which a later trace can go on.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import TypeAlias
 from weakref import WeakSet
 
+from wgonnx import stops
 from wgonnx.errors import MisfitError, ModelError, WgonnxError, require
-from wgonnx.model import MAX_ELEMENTS, MAX_RANK, Graph, Node, Weight
-from wgonnx.ops import registry
+from wgonnx.model import Graph, Node, Weight
+from wgonnx.model.limits import check_shape
+from wgonnx.ops.registry import Operators
 from wgonnx.tensor import Tensor, Value, dim, dtypes
 from wgonnx.tensor.core import ORIGIN
 from wgonnx.tensor.leaves import Constant
+from wgonnx.text import shape_text
 
 Cursor: TypeAlias = tuple[tuple[Graph, int], ...]
 """The graphs that have been entered, outermost first, each with the node it has reached."""
@@ -26,37 +28,35 @@ Cursor: TypeAlias = tuple[tuple[Graph, int], ...]
 SHOWN_VALUES = 8
 
 
-class Weights:
-    """The initializers of every graph that has been entered, as tensors."""
+class Environment:
+    """What all traces of a model share: its ops, and the initializers of the graphs entered."""
 
-    def __init__(self) -> None:
-        self._stored: dict[str, Weight] = {}
+    def __init__(self, operators: Operators) -> None:
+        self.operators = operators
+        self.weights: dict[str, Weight] = {}
         self._tensors: dict[str, Tensor] = {}
         self._entered: WeakSet[Graph] = WeakSet()
 
     def enter(self, graph: Graph) -> None:
         if graph not in self._entered:
-            self._stored.update(graph.weights)
+            self.weights.update(graph.weights)
             self._entered.add(graph)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._stored
-
-    def __getitem__(self, name: str) -> Tensor:
+    def constant(self, name: str) -> Tensor:
         if name not in self._tensors:
-            self._tensors[name] = Constant(self._stored[name])
+            self._tensors[name] = Constant(self.weights[name])
         return self._tensors[name]
 
 
 class Tracer:
-    def __init__(self, scope: MutableMapping[str, Value], weights: Weights) -> None:
-        self.scope, self.weights = scope, weights
+    def __init__(self, scope: MutableMapping[str, Value], environment: Environment) -> None:
+        self.scope, self.environment = scope, environment
         self.frames: list[tuple[Graph, int]] = []
 
     def __getitem__(self, name: str) -> Value:
         if not name:
             return None
-        return self.scope[name] if name in self.scope else self.weights[name]
+        return self.scope[name] if name in self.scope else self.environment.constant(name)
 
     @property
     def node(self) -> Node:
@@ -67,7 +67,7 @@ class Tracer:
         """Trace from the cursor to the end, and return the outermost graph's outputs."""
         self.frames = list(cursor)
         for graph, _ in cursor:
-            self.weights.enter(graph)
+            self.environment.enter(graph)
         while True:
             graph, position = self.frames[-1]
             results: list[Value] | Graph
@@ -79,7 +79,7 @@ class Tracer:
                 if not self.frames:
                     return results
             if isinstance(results, Graph):
-                self.weights.enter(results)
+                self.environment.enter(results)
                 self.frames.append((results, 0))
             else:
                 self._define(self.node, results)
@@ -88,7 +88,7 @@ class Tracer:
 
     def call(self, node: Node) -> list[Value] | Graph:
         with self.blaming(node):
-            return registry.call(node, [self[name] for name in node.inputs])
+            return self.environment.operators.call(node, [self[name] for name in node.inputs])
 
     def live_names(self) -> list[str]:
         """The values in scope that the present node, or any after it, may still need."""
@@ -103,32 +103,29 @@ class Tracer:
             require_outputs(node, len(results))
             for name, value in zip(node.outputs, results, strict=False):
                 if isinstance(value, Tensor):
-                    _check_limits(value)
+                    check_shape(list(map(dim.hint, value.shape)), "its result")
                 if name:
                     self.scope[name] = value
 
     @contextmanager
     def blaming(self, node: Node) -> Iterator[None]:
         """Attribute new tensors, and any failure, to this node."""
+        stops.check()
         token = ORIGIN.set((node.label,))
         try:
             yield
         except WgonnxError as error:
             raise self.explained(node, error) from error.__cause__
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # Ops check the likely faults. A model can be wrong in more ways than that.
-            fault = ModelError(f"its inputs or attributes are not valid ({error})")
-            raise self.explained(node, fault) from error
         finally:
             ORIGIN.reset(token)
 
     def explained(self, node: Node, error: WgonnxError) -> WgonnxError:
         """The error with its node and that node's inputs."""
-        names = registry.input_names(node)
+        names = self.environment.operators.input_names(node)
         rows = [
             (role, repr(name), _described(self[name]))
             for role, name in zip(names, node.inputs, strict=True)
-            if name in self.scope or name in self.weights  # A pause drops what is used up.
+            if name in self.scope or name in self.environment.weights  # Or a pause dropped it.
         ]
         widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
         table = "".join(f"\n  {a:{widths[0]}}  {b:{widths[1]}}  {c}" for a, b, c in rows)
@@ -140,21 +137,12 @@ def require_outputs(node: Node, count: int) -> None:
     require(not any(node.outputs[count:]), f"it lists {len(node.outputs)} outputs, but has {count}")
 
 
-def _check_limits(x: Tensor) -> None:
-    require(x.rank <= MAX_RANK, f"its result has {x.rank} axes; the limit is {MAX_RANK}")
-    shape = list(map(dim.hint, x.shape))
-    if max([math.prod(shape), *shape]) > MAX_ELEMENTS:
-        raise MisfitError(
-            f"its result of shape {dim.show(shape)} is past the limit of {MAX_ELEMENTS:,} elements"
-        )
-
-
 def _described(value: Value) -> str:
     if isinstance(value, list):
         return f"a sequence of {len(value)}"
     if not isinstance(value, Tensor):
         return "no value" if value is None else "a value whose shape is not known"
-    text = f"{dtypes.name(value.dtype):7} {dim.show(value.shape)}"
-    if value.host is not None and value.host.size <= SHOWN_VALUES:
-        text += f" = {value.host.tolist()}"
+    text = f"{dtypes.name(value.dtype):7} {shape_text(value.shape)}"
+    if value.elements is not None and value.elements.size <= SHOWN_VALUES:
+        text += f" = {value.elements.tolist()}"
     return text

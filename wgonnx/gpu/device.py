@@ -1,29 +1,25 @@
-"""A wgpu device, with the caches that all its sessions share."""
+"""A wgpu device, which sessions share: its buffers, its health, and how it is opened."""
 
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import os
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from wgonnx.errors import DeviceError, InputError, UnsupportedError
-from wgonnx.gpu import adapters, shortcuts, stops
+from wgonnx.errors import DeviceError, InputError
+from wgonnx.gpu import adapters
+from wgonnx.gpu.failures import DeviceUse
+from wgonnx.gpu.pipelines import Layout, Pipelines
 from wgonnx.gpu.queue import COPY_DST, COPY_SRC, STORAGE, UNIFORM, Queue
-from wgonnx.wgsl.workgroup import workgroup_bytes
 
-COMPUTE_STAGE = 4
 UNIFORM_ALIGNMENT = 256
-CACHED_PIPELINES = 512
 WORK_PER_SUBMIT = 1 << 32
 """Multiply-adds: tens of milliseconds on an integrated GPU, well under any driver's watchdog."""
 DISCRETE_SPEEDUP = 8
@@ -53,17 +49,6 @@ class Buffer:
     """Whether the user holds it too, and so may have mapped or destroyed it."""
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What a shader binds: its sizes, its buffers, and the numbers of its step and slice."""
-
-    has_sizes: bool
-    writable: tuple[bool, ...]
-    has_steps: bool
-    in_range: bool = False
-    """Whether the shader keeps within them by itself."""
-
-
 _wrappers: WeakValueDictionary[int, Device] = WeakValueDictionary()
 """By the id of the wgpu device, which its wrapper keeps alive."""
 
@@ -80,19 +65,13 @@ class Device:
         self.description = adapters.describe(self.info)
         self.limits: dict[str, int] = dict(raw.limits)
         self.features = frozenset(raw.features)
-        self.checks_all = os.environ.get("WGONNX_CHECKED") == "1"
-        """Whether wgpu checks the indices even of shaders that keep in range by themselves."""
         self.counts: Counter[str] = Counter()
         """How many pipelines, bind groups, buffers, dispatches, submits and readbacks so far."""
-        self.pipeline = lru_cache(CACHED_PIPELINES)(self._create_pipeline)
-        self._bindings = lru_cache(None)(self._create_bindings)
         self._steps: tuple[int, Any] = (0, None)
         is_discrete = self.info["adapter_type"] == "DiscreteGPU"
         self.work_per_submit = WORK_PER_SUBMIT * (DISCRETE_SPEEDUP if is_discrete else 1)
-        with self.guarded():
-            self._step_layout = raw.create_bind_group_layout(
-                entries=[_entry(number, "uniform", has_dynamic_offset=True) for number in (0, 1)]
-            )
+        with self.in_use():
+            self.pipelines = Pipelines(raw, self.description, self.counts)
             self.queue = Queue(raw, SUBMITS_AHEAD * self.work_per_submit)
         _wrappers[id(raw)] = self
 
@@ -117,9 +96,9 @@ class Device:
 
         if buffer.raw.map_state != "unmapped":
             raise InputError("an Array's buffer is mapped: unmap it first")
-        layout, _ = self._bindings(Layout(has_sizes=False, writable=(False,), has_steps=False))
+        layout = Layout(has_sizes=False, writable=(False,), has_steps=False)
         try:
-            self._group(layout, [(buffer, 0, 4)])
+            self.pipelines.bind_group(layout, [(buffer.raw, 0, 4)])
         except wgpu.GPUError as error:
             self.require_alive(probe=True)
             raise InputError("an Array's buffer has been destroyed") from error
@@ -131,7 +110,7 @@ class Device:
         limit = self.limits["max-storage-buffer-binding-size"] // 16 * 16
         ranges = [*filter(None, [sizes]), *((b, 0, min(b.size, limit)) for b in buffers)]
         self.counts["bind groups"] += 1
-        return self._group(self._bindings(layout)[0], ranges)
+        return self.pipelines.bind_group(layout, [(b.raw, *span) for b, *span in ranges])
 
     def step_numbers(self, count: int) -> Any:
         """Two bindings in which the offset `UNIFORM_ALIGNMENT * n` holds n, for n below `count`."""
@@ -142,57 +121,13 @@ class Device:
             table[:, 0] = np.arange(known)
             buffer = self.buffer(table.nbytes, UNIFORM | COPY_DST)
             self.queue.write(buffer.raw, 0, table)
-            group = self._group(self._step_layout, [(buffer, 0, 16)] * 2)
+            group = self.pipelines.bind_steps(buffer.raw)
             self._steps = known, group
         return group
 
-    def _group(self, layout: Any, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
-        assert all(size for _, _, size in ranges), "an empty binding would end the process"
-        entries = [
-            {"binding": number, "resource": {"buffer": buffer.raw, "offset": start, "size": size}}
-            for number, (buffer, start, size) in enumerate(ranges)
-        ]
-        return self.raw.create_bind_group(layout=layout, entries=entries)
-
-    def _create_bindings(self, layout: Layout) -> tuple[Any, Any]:
-        types = ["uniform"] * layout.has_sizes
-        types += ["storage" if writes else "read-only-storage" for writes in layout.writable]
-        group = self.raw.create_bind_group_layout(entries=[_entry(*e) for e in enumerate(types)])
-        groups = [group, self._step_layout] if layout.has_steps else [group]
-        return group, self.raw.create_pipeline_layout(bind_group_layouts=groups)
-
-    def _create_pipeline(self, name: str, source: str, layout: Layout) -> Any:
-        stops.check()
-        limit = self.limits["max-compute-workgroup-storage-size"]
-        if (needed := workgroup_bytes(source)) > limit:
-            raise UnsupportedError(
-                f"the {name} kernel needs {needed:,} bytes of workgroup memory, "
-                f"and {self.description} has {limit:,}"
-            )
-        if folder := os.environ.get("WGONNX_DUMP_SHADERS"):
-            digest = hashlib.sha256(source.encode()).hexdigest()[:12]
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, f"{name}-{digest}.wgsl").write_text(source, encoding="utf-8")
-        self.counts["pipelines"] += 1
-        unchecked = layout.in_range and not self.checks_all
-        create = shortcuts.unchecked_modules() if unchecked else shortcuts.checked_module
-        module = create(self.raw, name, source)
-        return self.raw.create_compute_pipeline(
-            label=name,
-            layout=self._bindings(layout)[1],
-            compute={"module": module, "entry_point": "main"},
-        )
-
-    def guarded(self, timeout: float | None = None) -> Guard:
+    def in_use(self, timeout: float | None = None) -> DeviceUse:
         """The context of all use of the device. It can be stopped, and its errors are ours."""
-        return Guard(self, timeout)
-
-    @staticmethod
-    def is_failure(error: BaseException) -> bool:
-        """Whether an error is that of a device or of the host's memory, and not of a model."""
-        import wgpu
-
-        return isinstance(error, DeviceError | MemoryError | wgpu.GPUError)
+        return DeviceUse(self, timeout)
 
     def is_lost(self) -> bool:
         """wgpu only logs a loss, so we try the device and read the complaint."""
@@ -224,43 +159,6 @@ class Device:
                 "this process was forked after the GPU was opened, and any use of it would hang.\n"
                 "  Use multiprocessing's 'spawn' start method, or fork before the first Session."
             )
-
-
-class Guard(stops.Stoppable):
-    def __init__(self, device: Device, timeout: float | None) -> None:
-        super().__init__(timeout)
-        self._device = device
-
-    def __enter__(self) -> None:
-        self._device.require_alive()
-        super().__enter__()
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        super().__exit__(kind)
-        if isinstance(error := details[0], Exception):
-            self._translate(error)
-
-    def _translate(self, error: Exception) -> None:
-        import wgpu
-
-        device = self._device
-        from_wgpu = isinstance(error, wgpu.GPUError | wgpu.GPUPipelineError)
-        # wgpu-py raises a plain RuntimeError when a wait fails.
-        if from_wgpu or isinstance(error, RuntimeError):
-            device.require_alive(probe=True)
-        # wgpu reports a lack of memory as a validation error.
-        if isinstance(error, MemoryError) or (from_wgpu and "enough memory" in str(error)):
-            raise DeviceError(
-                f"out of memory {f'on {device.description}' if from_wgpu else 'on the host'}, with "
-                f"{device.live_bytes / 2**20:,.0f} MiB of buffers in use.\n"
-                "  Try smaller inputs, and close the sessions and drop the Arrays you do not need."
-            ) from error
-        if from_wgpu:
-            raise DeviceError(f"{device.description} failed: {error}") from error
-
-
-def _entry(binding: int, kind: str, **options: bool) -> dict[str, Any]:
-    return {"binding": binding, "visibility": COMPUTE_STAGE, "buffer": {"type": kind, **options}}
 
 
 def open_device(*, baseline: bool = False) -> Device:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.gpu import stops
+from wgonnx import stops
 from wgonnx.gpu.device import UNIFORM_ALIGNMENT, Buffer, Device
 from wgonnx.gpu.queue import COPY_DST, MAP_READ, RECEIPT_BYTES
 from wgonnx.gpu.shortcuts import dispatch_recorder, wait_for
@@ -120,7 +120,7 @@ class Recorder:
             self.copy(buffer, start, staging, offset, piece.size)
             offset += piece.size
         submits = self._send(receipt=staging.raw)
-        wait_for(staging.raw.map_async("READ_NOSYNC", 0, offset), stops.check)
+        wait_for(staging.raw.map_async("READ_NOSYNC", 0, offset))
         mapped = np.frombuffer(staging.raw.read_mapped(copy=False), np.uint8)
         if not self._queue.confirm(submits, mapped[:RECEIPT_BYTES].data.cast("I")):
             self.device.loss = "the driver cut some of its work short"

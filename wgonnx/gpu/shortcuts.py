@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-WAKE_SECONDS = 0.05
+from wgonnx import stops
 
 
 @cache
@@ -40,11 +40,11 @@ def speed_up_type_lookup() -> None:
     ffi._parser.parse_type = parse_type
 
 
-def wait_for(promise: Any, meanwhile: Callable[[], None]) -> None:
-    """`promise.sync_wait()`, which has no timeout, with a chance to raise now and then."""
+def wait_for(promise: Any) -> None:
+    """`promise.sync_wait()`, which has no timeout, in a form that can be stopped."""
     if (done := getattr(promise, "_thread_event", None)) is not None:
-        while not done.wait(WAKE_SECONDS):
-            meanwhile()
+        while not done.wait(stops.WAKE_SECONDS):
+            stops.check()
     promise.sync_wait()
 
 

@@ -31,6 +31,7 @@ from wgonnx.tensor import (
 from wgonnx.tensor.dtypes import FLOAT32
 from wgonnx.tensor.joins import require_same_type
 from wgonnx.tensor.leaves import Hole
+from wgonnx.text import shape_text
 
 MAX_HEAD_SIZE = 256
 """The kernels hold a row's sum in registers. Larger heads are computed step by step."""
@@ -55,7 +56,7 @@ def attention(
     are_floats = dtypes.is_float(q.dtype) and dtypes.is_float(v.dtype)
     require(are_floats and min(q.rank, k.rank, v.rank) >= 2, "it takes float matrices")
     k, v = for_each_head(k, q), for_each_head(v, q)
-    shapes = f"{dim.show(q.shape)}, keys {dim.show(k.shape)} and values {dim.show(v.shape)}"
+    shapes = f"{shape_text(q.shape)}, keys {shape_text(k.shape)} and values {shape_text(v.shape)}"
     fits = q.shape[-1] == k.shape[-1] and k.shape[-2] == v.shape[-2]
     require_fit(fits, f"queries {shapes} do not fit")
     stacks = broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
@@ -64,7 +65,7 @@ def attention(
         weights = softmax(adjust(matmul(q, k.swap(-1, -2))), [-1]).cast(v.dtype)
         return matmul(where(maths.is_nan(weights), 0, weights) if zero_if_masked else weights, v)
     scores = adjust(Hole(shape, q.dtype))
-    require_fit(scores.shape == shape, f"the mask does not fit scores of shape {dim.show(shape)}")
+    require_fit(scores.shape == shape, f"the mask does not fit scores of shape {shape_text(shape)}")
     q, k, v = (x.expand([*stacks, *x.shape[-2:]]) for x in (q, k, v))
     return fused(
         [*shape[:-1], v.shape[-1]], v.dtype, q, k, v, scores, zero_if_masked=zero_if_masked

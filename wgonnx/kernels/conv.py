@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.gemm import MAX_DEPTH
+from wgonnx.kernels.gemm import MAX_K
 from wgonnx.kernels.integer_dots import (
     Codes,
     codes_of,
@@ -139,7 +139,7 @@ def _codes(
     channels = -(-channels // unit) * unit
     depth = dim.product(w.shape[1:-1]) * channels
     even = image.is_even_along(range(x.rank)) and weights.is_even_along(range(1, w.rank))
-    if not even or depth > MAX_DEPTH:
+    if not even or depth > MAX_K:
         return None
     if not wants_dots(target, "byte convolution", [places, depth, w.shape[0]]):
         return None

@@ -17,7 +17,7 @@ from wgonnx.tensor.dtypes import FLOAT32, INT32
 
 Array: TypeAlias = NDArray[Any]
 
-MAX_DEPTH = 2048
+MAX_TREE_LEVELS = 2048
 """Far deeper than trees are grown, and within old lavapipe's budget of loop passes."""
 
 # The bits of a node's test, as trees.wgsl reads them.
@@ -147,7 +147,7 @@ def _reachable(branches: Branches) -> tuple[Array, Array]:
     count = len(branches.roots)
     trees, places = np.arange(count), branches.roots
     found = []
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_TREE_LEVELS):
         inner = places >= 0
         found.append([trees[~inner], ~places[~inner]])
         if not inner.any():
@@ -156,7 +156,7 @@ def _reachable(branches: Branches) -> tuple[Array, Array]:
         children = np.stack([branches.on_true[places], branches.on_false[places]])
         # Branches may share a child, which must not double the work at every level.
         places, trees = np.divmod(np.unique(children * count + trees), count)
-    require(not inner.any(), f"a tree has a cycle, or more than {MAX_DEPTH} levels")
+    require(not inner.any(), f"a tree has a cycle, or more than {MAX_TREE_LEVELS} levels")
     trees, leaves = np.concatenate(found, axis=1)
     return trees, leaves
 

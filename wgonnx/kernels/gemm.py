@@ -11,11 +11,11 @@ from typing import Any
 from wgonnx.kernels.layout import in_pieces, in_quads
 from wgonnx.kernels.rows import normalised_in_place
 from wgonnx.kernels.tiles import PANEL, RegisterTile, SharedTile, Team, Tile, tiles
-from wgonnx.tensor import Dim, Out, Target, Tensor, dim, dtypes, launch, views
+from wgonnx.tensor import Dim, Out, Target, Tensor, dim, dtypes, launch, switches, views
 from wgonnx.tensor.dim import Shape
 from wgonnx.tensor.dtypes import FLOAT16, INT32, DType
 
-MAX_DEPTH = 1 << 15
+MAX_K = 1 << 15
 """A longer K is cut into pieces, to keep within old lavapipe's budget of loop passes."""
 MAX_SPLIT_OUTPUTS = 1 << 19
 """A product that grows past this fills a GPU as it is, and its pieces would only take memory."""
@@ -117,7 +117,12 @@ def gemv(
     arguments: dict[str, Any] = {"norm": None, **_grid(team, a, b, y), **others}
     arguments["unbaked"] += ["stretches"]
     is_small = dim.hint(a.shape[-1] * y.shape[-1]) <= SMALL_GEMV
-    if not (is_small and target.fuses and team.down > 1 and dim.hint(a.shape[1]) <= team.rows):
+    if not (
+        is_small
+        and switches.is_on("fusion")
+        and team.down > 1
+        and dim.hint(a.shape[1]) <= team.rows
+    ):
         return launch(template, reread=["a", *reread], **arguments)
     if found := normalised_in_place(a):
         arguments["x"], arguments["a"], arguments["norm"] = found

@@ -62,7 +62,7 @@ def _middle(codes: Tensor) -> int:
 
 def codes_of(x: Tensor) -> Codes | None:
     """What `x` dequantises, if that is all it does."""
-    if x.constant and x.host is not None:
+    if x.constant and x.elements is not None:
         return _folded_codes(x)
     scale = None
     if x.dtype == FLOAT32 and (operands := _operands(x, functions.multiply)):
@@ -77,13 +77,13 @@ def codes_of(x: Tensor) -> Codes | None:
 
 def _folded_codes(x: Tensor) -> Codes | None:
     """Small weights have had their zero point taken away on the host. Integers can get one back."""
-    assert x.host is not None
-    if x.dtype != INT32 or int(x.host.max()) - int(x.host.min()) > 255:
+    assert x.elements is not None
+    if x.dtype != INT32 or int(x.elements.max()) - int(x.elements.min()) > 255:
         return None
-    zero = min(max(0, -128 - int(x.host.min())), 127 - int(x.host.max()))
+    zero = min(max(0, -128 - int(x.elements.min())), 127 - int(x.elements.max()))
     if not -128 <= zero <= 127:
         return None
-    return Codes(constant(x.host + zero, INT8), constant(zero, INT32).reshape([1] * x.rank))
+    return Codes(constant(x.elements + zero, INT8), constant(zero, INT32).reshape([1] * x.rank))
 
 
 def _operands(x: Tensor, function: Function) -> list[Tensor]:
@@ -104,7 +104,7 @@ def _bytes_under(x: Tensor) -> Tensor | None:
 def _zero_point(x: Tensor, dtype: DType) -> Tensor | None:
     """As int32, if each of its values is a code of this type."""
     base = views.under(x, views.Reshape, views.Strided)
-    if base.constant and (values := base.host) is not None:
+    if base.constant and (values := base.elements) is not None:
         if not (values == values.clip(*dtypes.limits(dtype)).round()).all():
             return None
         if (values == values.flat[0]).all():
@@ -181,4 +181,4 @@ def product_of_words(target: Target, a: Codes, b: Codes, depth: Dim, dtype: DTyp
 
 
 def _is_zero(x: Tensor) -> bool:
-    return x.constant and x.host is not None and not x.host.any()
+    return x.constant and x.elements is not None and not x.elements.any()

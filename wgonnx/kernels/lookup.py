@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.errors import require
-from wgonnx.tensor import Function, Out, Tensor, constant, dtypes, full, host, launch
+from wgonnx.tensor import Function, Out, Tensor, constant, dtypes, full, launch, resolver
 from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64, STRING
 
 
@@ -20,7 +20,7 @@ def _host_bits(x: NDArray[Any]) -> NDArray[Any]:
 _bits = Function(
     "bits",
     "select(select(bitcast<i32>({0}), 0, (bitcast<u32>({0}) << 1u) == 0u), -1, is_nan({0}))",
-    host=_host_bits,
+    arrays=_host_bits,
     result=INT32,
 )
 """Integers that are equal where floats are, and for all NaNs."""
@@ -43,7 +43,7 @@ class Index:
         mine, theirs = _family(self.dtype), _family(x.dtype)
         require(mine == theirs, f"its keys are {mine}, but its input holds {theirs}")
         if self.dtype == STRING:
-            (found,) = host().apply(self._find_strings, [x], [(INT32, x.shape)])
+            (found,) = resolver().apply(self._find_strings, [x], [(INT32, x.shape)])
             return found.reshape(x.shape)
         if not self.size:
             return full(x.shape, 0, INT32)
@@ -71,7 +71,7 @@ def looked_up(values: Tensor, positions: Tensor) -> Tensor:
     """The elements of a constant vector at positions that are in range; strings on the host."""
     if values.dtype != STRING:
         return values.take(0, positions)
-    strings = values.host
+    strings = values.elements
     assert strings is not None
-    (found,) = host().apply(lambda at: [strings[at]], [positions], [(STRING, positions.shape)])
+    (found,) = resolver().apply(lambda at: [strings[at]], [positions], [(STRING, positions.shape)])
     return found

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.gemm import MAX_DEPTH, gemm, in_panels, in_stacks
+from wgonnx.kernels.gemm import MAX_K, gemm, in_panels, in_stacks
 from wgonnx.kernels.integer_dots import byte_product
 from wgonnx.kernels.layout import in_pieces, in_quads, packed
 from wgonnx.kernels.reduce import total
-from wgonnx.tensor import Primitive, Target, Tensor, broadcast_shapes, dim, dtypes, views
+from wgonnx.tensor import Primitive, Target, Tensor, broadcast_shapes, dtypes, views
 from wgonnx.tensor.joins import require_same_type
+from wgonnx.text import shape_text
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -19,7 +20,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return matmul(a.unsqueeze(0), b).squeeze(-2 if b.rank > 1 else -1)
     if b.rank == 1:
         return matmul(a, b.unsqueeze(1)).squeeze(-1)
-    fault = f"cannot multiply {dim.show(a.shape)} by {dim.show(b.shape)}"
+    fault = f"cannot multiply {shape_text(a.shape)} by {shape_text(b.shape)}"
     require_fit(a.shape[-1] == b.shape[-2], f"{fault}: the inner sizes differ")
     if not dtypes.is_float(a.dtype) and dtypes.bits(a.dtype) != 32:
         return total(a.unsqueeze(-1) * b.unsqueeze(-3), [-2])
@@ -30,8 +31,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 @Primitive
 def product(target: Target, a: Tensor, b: Tensor) -> Tensor:
     (m, k), n = a.shape[-2:], b.shape[-1]
-    if k > MAX_DEPTH:
-        a, b = in_pieces(a, -1, MAX_DEPTH), in_pieces(b, -2, MAX_DEPTH)
+    if k > MAX_K:
+        a, b = in_pieces(a, -1, MAX_K), in_pieces(b, -2, MAX_K)
         return total(matmul(a.swap(-2, -3), b), [-3])
     if (y := byte_product(target, a, b)) is not None:
         return y

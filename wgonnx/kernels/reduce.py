@@ -40,7 +40,9 @@ def reduce(x: Tensor, function: Function, axes: Iterable[int], *, keep: bool = F
     kept = [1 if axis in folded else size for axis, size in enumerate(x.shape)]
     if all(dim.same(x.shape[axis], 1) for axis in folded):
         y = x
-    elif x.host is not None and 0 < x.host.size <= MAX_SIZES and not dtypes.is_float(x.dtype):
+    elif (
+        x.elements is not None and 0 < x.elements.size <= MAX_SIZES and not dtypes.is_float(x.dtype)
+    ):
         y = _on_host(x, function, folded)
     else:
         y = reduction(kept, x.dtype, x, function=function, axes=folded)

@@ -20,8 +20,8 @@ from wgonnx.tensor import (
     dtypes,
     full,
     functions,
-    host,
     launch,
+    resolver,
 )
 from wgonnx.tensor.dtypes import INT32
 from wgonnx.tensor.launches import LANES
@@ -35,7 +35,7 @@ def scan(x: Tensor, function: Function, axis: int, *, exclusive: bool = False) -
     """Fold each prefix of an axis. An exclusive prefix stops short of its own element."""
     axis = x.axis(axis)
     require(function.code(x.dtype), f"{function.name} is not defined for {x.dtype} tensors")
-    if x.host is not None and 0 < x.host.size <= MAX_SIZES and not dtypes.is_float(x.dtype):
+    if x.elements is not None and 0 < x.elements.size <= MAX_SIZES and not dtypes.is_float(x.dtype):
         return _on_host(x, function, axis, exclusive)
     shape = [dim.product(x.shape[:axis]), x.shape[axis], dim.product(x.shape[axis + 1 :])]
     y = _scanned(shape, x.dtype, x.reshape(shape), function=function, exclusive=exclusive)
@@ -111,10 +111,10 @@ def true_places(counted: Tensor, most: Dim) -> Tensor:
 
 def find_true(mask: Tensor, *keep: Tensor) -> tuple[Tensor, list[Tensor]]:
     """The flat positions of the true elements. It waits for the GPU: see `Host.count`."""
-    if mask.host is not None:
-        return constant(mask.host.ravel().nonzero()[0], INT32), list(keep)
+    if mask.elements is not None:
+        return constant(mask.elements.ravel().nonzero()[0], INT32), list(keep)
     if dim.same(mask.size, 0):
         return full([0], 0, INT32), list(keep)
     counted = tally(mask.reshape([1, mask.size]))
-    count, (counted, *kept) = host().count(counted.at(1, mask.size - 1), counted, *keep)
+    count, (counted, *kept) = resolver().count(counted.at(1, mask.size - 1), counted, *keep)
     return true_places(counted, count).flatten(), kept

@@ -36,9 +36,9 @@ def overwrite(x: Tensor, slots: Tensor, updates: Tensor) -> Tensor:
 
 def _last_writers(slots: Tensor, count: Dim) -> Tensor:
     """For each of `count` slots, the last place at which it is named, or -1."""
-    if slots.host is not None and slots.constant and foldable([count], [slots]):
+    if slots.elements is not None and slots.constant and foldable([count], [slots]):
         writers = np.full(int(count), -1, INT32)
-        np.maximum.at(writers, slots.host, np.arange(slots.host.size))
+        np.maximum.at(writers, slots.elements, np.arange(slots.elements.size))
         return constant(writers)
     places = arange(slots.size).unsqueeze(1)
     return accumulate(full([count, 1], -1, INT32), slots, places, maximum).flatten()

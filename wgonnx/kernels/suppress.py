@@ -7,7 +7,7 @@ from wgonnx.tensor import Out, Tensor, dim, full, launch_all
 from wgonnx.tensor.dtypes import BOOL, INT32, UINT32
 
 TILE = 256
-"""Boxes of a row that are settled at a time."""
+"""Boxes of a row that are decided at a time."""
 MAX_TURNS = 128
 """Boxes that one invocation tests in a step. It keeps within old lavapipe's loop budget."""
 

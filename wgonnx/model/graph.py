@@ -112,13 +112,11 @@ class Graph:
         """The values of enclosing graphs that this one reads, or hands back as its outputs."""
         own = {info.name for info in self.inputs} | set(self.weights)
         own.update(name for node in self.nodes for name in node.outputs)
-        read = [name for node in self.nodes for name in node.reads]
-        read += [info.name for info in self.outputs if info.name]
-        return tuple(dict.fromkeys(name for name in read if name not in own))
+        return tuple(name for name in self.last_uses if name and name not in own)
 
     @cached_property
     def last_uses(self) -> dict[str, int]:
-        """For each value, the position of the last node that reads it. Outputs come after all."""
+        """Each name that it reads, with the position of the last reader. Outputs come after all."""
         uses = {name: number for number, node in enumerate(self.nodes) for name in node.reads}
         return uses | {info.name: len(self.nodes) for info in self.outputs}
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from wgonnx.errors import ModelError
+from wgonnx.errors import MisfitError, ModelError
+from wgonnx.text import shape_text
 
 MAX_GRAPH_DEPTH = 30
 """Subgraphs within subgraphs. Protobuf itself stops parsing just past this depth."""
@@ -62,15 +63,18 @@ def check_table(entries: int) -> None:
         raise ModelError(f"it needs a table of {entries:,} entries; the limit is {MAX_TABLE:,}")
 
 
-def check_shape(shape: Sequence[int]) -> None:
+def check_shape(shape: Sequence[int], subject: str = "it") -> None:
     """Refuse a tensor shape that is impossible or past the limits."""
     if len(shape) > MAX_RANK:
-        raise ModelError(f"it has {len(shape)} axes; the limit is {MAX_RANK}")
-    if any(size < 0 for size in shape):
-        raise ModelError(f"its shape {list(shape)} has a negative size")
+        raise ModelError(f"{subject} has {len(shape)} axes; the limit is {MAX_RANK}")
+    if min(shape, default=0) < 0:
+        raise MisfitError(f"{subject} has the shape {shape_text(shape)}, with a negative size")
     # An empty tensor still needs strides, so its other axes count.
-    if math.prod(size for size in shape if size) > MAX_ELEMENTS:
-        raise ModelError(f"its shape {list(shape)} is past the limit of {MAX_ELEMENTS:,} elements")
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise MisfitError(
+            f"{subject} has the shape {shape_text(shape)}, "
+            f"which is past the limit of {MAX_ELEMENTS:,} elements"
+        )
 
 
 def check_graph_depth(depth: int) -> None:

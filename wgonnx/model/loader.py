@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from wgonnx.errors import ModelError, WgonnxError, host_memory_for
 from wgonnx.model.functions import Function, FunctionKey, check_expansion
 from wgonnx.model.graph import Model
@@ -14,27 +16,31 @@ _BEFORE_OPSET_IMPORTS = (1, 2)
 
 
 @host_memory_for("loading the model")
-def load(source: Source | Skeleton | Model) -> Model:
-    """Read and check a model from a path, bytes or a ModelProto, which is left as it is."""
+def load(source: Source | Skeleton | Model, own_ops: Container[tuple[str, str]] = ()) -> Model:
+    """Read and check a model from a path, bytes or a ModelProto, which is left as it is.
+
+    Local functions are inlined, except those whose domain and name are among `own_ops`.
+    """
     if isinstance(source, Model):
         return source
     skeleton = source if isinstance(source, Skeleton) else open_skeleton(source)
     try:
-        return _build(skeleton)
+        return _build(skeleton, own_ops)
     except WgonnxError as error:
         if skeleton.folder is None:
             raise
         raise type(error)(f"{skeleton.label}: {error}") from None
 
 
-def _build(skeleton: Skeleton) -> Model:
+def _build(skeleton: Skeleton, own_ops: Container[tuple[str, str]]) -> Model:
     proto = skeleton.proto
     opsets = parse_opsets(proto.opset_import)
     if not opsets and proto.ir_version in _BEFORE_OPSET_IMPORTS:
         opsets = {"": 1}
-    parser = Parser(skeleton, opsets, {function_key(function) for function in proto.functions})
+    inlined = [f for f in proto.functions if function_key(f)[:2] not in own_ops]
+    parser = Parser(skeleton, opsets, set(map(function_key, inlined)))
     functions: dict[FunctionKey, Function] = {}
-    for function in proto.functions:
+    for function in inlined:
         key = function_key(function)
         if key in functions:
             raise ModelError(f"function {text(function.name)!r} is defined twice")

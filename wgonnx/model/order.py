@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from wgonnx.errors import ModelError
 from wgonnx.model.graph import Node
 
-MAX_NODES_SHOWN = 8
+SHOWN_NODES = 8
 
 
 def running_order(nodes: Sequence[Node]) -> tuple[Node, ...]:
@@ -40,8 +40,8 @@ def _reads(node: Node) -> Iterator[str]:
 
 
 def _cycle(nodes: Sequence[Node]) -> ModelError:
-    lines = [f"  {node}" for node in nodes[:MAX_NODES_SHOWN]]
-    if len(nodes) > MAX_NODES_SHOWN:
-        lines.append(f"  and {len(nodes) - MAX_NODES_SHOWN:,} more")
+    lines = [f"  {node}" for node in nodes[:SHOWN_NODES]]
+    if len(nodes) > SHOWN_NODES:
+        lines.append(f"  and {len(nodes) - SHOWN_NODES:,} more")
     heading = "the graph has a cycle. Each of these needs the next, and the last needs the first:"
     return ModelError("\n".join([heading, *lines]))

@@ -2,7 +2,9 @@
 
 Other domains have a package each: `ml` and `microsoft`. These modules hold no ops:
 
-    registry        finds the function for a node, and hands it the node's inputs and attributes
+    registry        finds the op for a node
+    calling         hands it the node's inputs and attributes
+    own             a user's ops
     attributes      holds attributes to the types that an op declares
     checks          validation that many families share
     windows         the geometry of convolutions and pools

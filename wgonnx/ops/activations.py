@@ -6,7 +6,8 @@ import math
 
 from wgonnx.errors import require, require_fit
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, dim, dtypes, functions, maths, where
+from wgonnx.tensor import Tensor, dtypes, functions, maths, where
+from wgonnx.text import shape_text
 
 
 @op
@@ -132,6 +133,6 @@ def GeGLU(a: Tensor, b: Tensor, *, approximate: str = "none") -> Tensor:
 def _gated(gate: Tensor, value: Tensor) -> Tensor:
     require_fit(
         gate.shape == value.shape,
-        f"the gate's shape {dim.show(gate.shape)} is not the value's, {dim.show(value.shape)}",
+        f"the gate's shape {shape_text(gate.shape)} is not the value's, {shape_text(value.shape)}",
     )
     return gate * value

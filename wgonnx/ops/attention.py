@@ -19,13 +19,13 @@ from wgonnx.tensor import (
     arange,
     concat,
     coordinates,
-    dim,
     dtypes,
     full,
     functions,
     maths,
     where,
 )
+from wgonnx.text import shape_text
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -159,7 +159,7 @@ def RotaryEmbedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    require(x.rank in (3, 4), f"the input must have rank 3 or 4, not shape {dim.show(x.shape)}")
+    require(x.rank in (3, 4), f"the input must have rank 3 or 4, not shape {shape_text(x.shape)}")
     heads = split_heads(x, num_heads) if x.rank == 3 else x
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
     angles = []

@@ -7,11 +7,43 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from wgonnx.errors import ModelError
+from wgonnx.errors import ModelError, require
 from wgonnx.model import Graph, ValueInfo, Weight
 from wgonnx.tensor import Dim, Tensor
+from wgonnx.tensor.queries import dims_of, floats_of
 
 Converter = Callable[[Any], Any]
+
+
+def _dims(value: Any) -> tuple[Dim, ...]:
+    return tuple(dims_of(value) if isinstance(value, Tensor) else value)
+
+
+def _ints(value: Any) -> tuple[int, ...]:
+    return tuple(map(int, _dims(value)))
+
+
+def _floats(value: Any) -> tuple[float, ...]:
+    return tuple(floats_of(value) if isinstance(value, Tensor) else value)
+
+
+def _single(convert: Callable[[Any], Sequence[Any]]) -> Callable[[Any], Any]:
+    def single(value: Any) -> Any:
+        values = convert(value)
+        require(len(values) == 1, f"expected a single value, but got {len(values)}")
+        return values[0]
+
+    return single
+
+
+Dims = Annotated[tuple[Dim, ...], _dims]
+"""Integers that stay symbolic, so that new values need no new plan: sizes and positions."""
+Size = Annotated[Dim, _single(_dims)]
+Ints = Annotated[tuple[int, ...], _ints]
+"""Integers on whose very values the plan depends: axes, steps."""
+Int = Annotated[int, _single(_ints)]
+Floats = Annotated[tuple[float, ...], _floats]
+Float = Annotated[float, _single(_floats)]
 
 
 def _is_whole(value: Any) -> bool:

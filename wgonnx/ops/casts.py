@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from wgonnx.errors import InputError, require
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, bits, casts, constant, dtypes, functions, host, ratios
+from wgonnx.tensor import Tensor, bits, casts, constant, dtypes, functions, ratios, resolver
 from wgonnx.tensor.dtypes import STRING, DType
 
 
@@ -55,9 +55,9 @@ def _cast(x: Tensor, dtype: DType, saturate: int, round_mode: str) -> Tensor:
 
 
 def _on_host(convert: Callable[[NDArray[Any]], NDArray[Any]], x: Tensor, dtype: DType) -> Tensor:
-    if x.constant and x.host is not None:
-        return constant(convert(x.host))
-    (y,) = host().apply(lambda array: [convert(array)], [x], [(dtype, x.shape)])
+    if x.constant and x.elements is not None:
+        return constant(convert(x.elements))
+    (y,) = resolver().apply(lambda array: [convert(array)], [x], [(dtype, x.shape)])
     return y.reshape(x.shape)
 
 

@@ -10,10 +10,11 @@ from wgonnx.errors import require, require_fit
 from wgonnx.tensor import Dim, Tensor, checked, dim, dtypes, where
 from wgonnx.tensor.dtypes import INT32
 from wgonnx.tensor.leaves import Constant
+from wgonnx.text import shape_text
 
 
 def require_shape(x: Tensor, name: str, shape: Sequence[Dim]) -> None:
-    fault = f"{name} must have the shape {dim.show(shape)}, not {dim.show(x.shape)}"
+    fault = f"{name} must have the shape {shape_text(shape)}, not {shape_text(x.shape)}"
     require_fit(x.shape == tuple(shape), fault)
 
 
@@ -24,7 +25,7 @@ def require_floats(*tensors: Tensor | None) -> None:
 
 
 def scalar(x: Tensor, name: str) -> Tensor:
-    require_fit(x.size == 1, f"{name} must be one value, but has shape {dim.show(x.shape)}")
+    require_fit(x.size == 1, f"{name} must be one value, but has shape {shape_text(x.shape)}")
     return x.reshape([])
 
 
@@ -39,7 +40,9 @@ def distinct_axes(x: Tensor, axes: Iterable[int] | None) -> list[int]:
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
     """A vector with an entry for each channel of `x`, shaped to broadcast along the others."""
     fits = values.rank == 1 and x.rank > 1 and values.shape[0] == x.shape[1]
-    require(fits, f"{dim.show(values.shape)} is not one value per channel of {dim.show(x.shape)}")
+    require(
+        fits, f"{shape_text(values.shape)} is not one value per channel of {shape_text(x.shape)}"
+    )
     return values.append_axes(x.rank - 2)
 
 
@@ -49,7 +52,7 @@ def in_range(indices: Tensor, size: Dim) -> Tensor:
     axis = f"an axis of size {size}, which takes {-size} to {size - 1}"
     narrow = indices.cast(INT32)
     # Stored indices are checked once, here, so that what is made from them can stay constant.
-    known = indices.weight.read() if isinstance(indices, Constant) else indices.host
+    known = indices.weight.read() if isinstance(indices, Constant) else indices.elements
     if known is not None:
         extremes = np.array([known.min(), known.max()]).tolist() if known.size else []
         for index in extremes:

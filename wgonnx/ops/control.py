@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from wgonnx.errors import require, require_fit
 from wgonnx.model import Graph, Node, ValueInfo
+from wgonnx.ops.attributes import Int, Ints
 from wgonnx.ops.memo import once
-from wgonnx.ops.registry import Int, Ints, op
+from wgonnx.ops.registry import op
 from wgonnx.ops.sequences import length_of
-from wgonnx.tensor import Dim, Tensor, Value, dim, host, sizes, stack
+from wgonnx.tensor import Dim, Tensor, Value, dim, queries, resolver, sizes, stack
 from wgonnx.tensor.sequences import is_sequence
 
 
@@ -25,7 +26,11 @@ def If(condition: Int, *, then_branch: Graph, else_branch: Graph) -> Graph:
 
 @op(lazy_strings=True)
 def Loop(
-    trips: Tensor | None = None, going: Tensor | None = None, *carried: Value, body: Graph
+    trips: Tensor | None = None,
+    going: Tensor | None = None,
+    *carried: Value,
+    body: Graph,
+    node: Node,
 ) -> tuple[Value, ...]:
     """The standard ignores the body's condition when `going` is left out. ONNX Runtime does not.
 
@@ -35,7 +40,8 @@ def Loop(
     count = len(carried)
     require(len(body.inputs) == 2 + count, f"its body must take {2 + count} inputs")
     require(len(body.outputs) > count, f"its body must give at least {1 + count} outputs")
-    return tuple(host().loop(body, trips, going, carried))
+    looped = once(node, lambda: _taking_scalars(body))
+    return tuple(resolver().loop(queries.Loop(looped, trips, going, carried)))
 
 
 @op(since=9)
@@ -93,7 +99,8 @@ def SequenceMap(first: Value, *others: Value, body: Graph, node: Node) -> tuple[
     require_fit(all(n == length for n in lengths), f"the sequences have lengths {lengths}")
     scope = {_whole(info): x for info, x in zip(body.inputs, inputs, strict=True)}
     looped = once(node, lambda: _mapping_body(body, list(map(is_sequence, inputs))))
-    return tuple(host().loop(looped, sizes(length), None, [[] for _ in body.outputs], scope))
+    empty: list[Value] = [[] for _ in body.outputs]
+    return tuple(resolver().loop(queries.Loop(looped, sizes(length), None, empty, scope)))
 
 
 def _divided(
@@ -129,7 +136,7 @@ def _scan(
     rows = [x.pad_to(0, 1) if dim.same(lengths[0], 0) else x for x in scanned]
     scope = dict(zip(map(_whole, body.inputs[count:]), rows, strict=True))
     looped = once(node, lambda: _scanning_body(body, count))
-    results = host().loop(looped, sizes(lengths[0]), None, states, scope)
+    results = resolver().loop(queries.Loop(looped, sizes(lengths[0]), None, states, scope))
     tensors = [x for x in results if isinstance(x, Tensor)]
     require(len(tensors) == len(results), "its body must give tensors")
     return tensors[:count], [x.reshape([lengths[0], *x.shape[1:]]) for x in tensors[count:]]
@@ -150,6 +157,17 @@ def _loop_inputs(body: Graph) -> tuple[ValueInfo, ValueInfo]:
 
 def _node(operator: str, inputs: Sequence[str], output: str) -> Node:
     return Node(operator, "", 17, output.partition("\0")[0], tuple(inputs), (output,), {})
+
+
+def _taking_scalars(body: Graph) -> Graph:
+    """Some bodies declare the counter or the condition as a vector, and then get one."""
+    inputs, nodes = list(body.inputs), []
+    for place, scalar in enumerate(_loop_inputs(body)):
+        if shape := inputs[place].shape:
+            node = _node("Unsqueeze", [scalar.name], inputs[place].name)
+            nodes.append(replace(node, attributes={"axes": tuple(range(len(shape)))}))
+            inputs[place] = scalar
+    return replace(body, inputs=tuple(inputs), nodes=(*nodes, *body.nodes)) if nodes else body
 
 
 def _scanning_body(body: Graph, states: int) -> Graph:

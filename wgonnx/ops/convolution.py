@@ -6,8 +6,9 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.conv import conv
 from wgonnx.kernels.taps import filter_axis
 from wgonnx.kernels.transposed_conv import transposed_conv
+from wgonnx.ops.attributes import Dims, Ints
 from wgonnx.ops.checks import per_channel
-from wgonnx.ops.registry import Dims, Ints, op
+from wgonnx.ops.registry import op
 from wgonnx.ops.windows import Window, any_image, kernel_of
 from wgonnx.tensor import Dim, Tensor, coordinates, dim, where
 

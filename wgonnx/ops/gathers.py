@@ -6,7 +6,8 @@ from wgonnx.errors import require, require_fit
 from wgonnx.ops.checks import in_range
 from wgonnx.ops.registry import op
 from wgonnx.ops.string_views import moved
-from wgonnx.tensor import Tensor, coordinates, dim
+from wgonnx.tensor import Tensor, coordinates
+from wgonnx.text import shape_text
 
 
 @op(lazy_strings=True)
@@ -27,7 +28,7 @@ def element_places(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
     require(indices.rank == x.rank, f"the indices have {indices.rank} axes, and the data {x.rank}")
     require_fit(
         all(indices.shape[a] <= x.shape[a] for a in range(x.rank) if a != axis),
-        f"indices of shape {dim.show(indices.shape)} reach past data of {dim.show(x.shape)}",
+        f"indices of shape {shape_text(indices.shape)} reach past data of {shape_text(x.shape)}",
     )
     places = coordinates(indices.shape)
     places[axis] = in_range(indices, x.shape[axis])

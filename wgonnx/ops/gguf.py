@@ -17,6 +17,7 @@ from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, concat, constant, dim, dtypes, full, maths, where
 from wgonnx.tensor.bits import from_bits
 from wgonnx.tensor.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8
+from wgonnx.text import shape_text
 
 _NONLINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _E2M1, _E4M3 = np.dtype(ml_dtypes.float4_e2m1fn), np.dtype(ml_dtypes.float8_e4m3fn)
@@ -167,7 +168,7 @@ def DequantizePacked(
     require(x.dtype == UINT8 and x.rank == 1, "the packed data must be a vector of uint8")
     require(
         shape and min(shape) >= 0 and shape[-1] % values == 0,
-        f"the shape {dim.show(shape)} must end in a multiple of {values}",
+        f"the shape {shape_text(shape)} must end in a multiple of {values}",
     )
     count, dtype = dim.product(shape) // values, dtypes.from_onnx(output_dtype)
     require_fit(x.size == count * length, f"expected {count * length} bytes, but got {x.size}")

@@ -18,7 +18,7 @@ from wgonnx.tensor import (
     coordinates,
     dim,
     dtypes,
-    host,
+    resolver,
     views,
     where,
 )
@@ -45,7 +45,7 @@ def Range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -
 
 
 def _is(x: Tensor, value: int) -> bool:
-    return x.host is not None and x.constant and bool(x.host.item() == value)
+    return x.elements is not None and x.constant and bool(x.elements.item() == value)
 
 
 def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Dim:
@@ -54,7 +54,7 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Dim:
         require_fit(step != 0, "delta is 0")
         span = last - first if step > 0 else first - last
         return dim.maximum(dim.ceil_div(span, abs(step)), 0)
-    if all(x.host is not None for x in (start, limit, delta)):
+    if all(x.elements is not None for x in (start, limit, delta)):
         begin, end, stride = (float(array_of(x)) for x in (start, limit, delta))
         require(stride != 0, "delta is 0")
         return max(math.ceil((end - begin) / stride), 0)
@@ -63,15 +63,15 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Dim:
     # A GPU's division is not exact, so the quotient is only trusted to the nearest integer.
     nearest = round_even(distance / pace)
     count = clamp(where(nearest * pace < distance, nearest + 1, nearest), 0, 2 * MAX_ELEMENTS)
-    return host().count(checked(count, pace > 0, "delta is 0").cast(INT32))[0]
+    return resolver().count(checked(count, pace > 0, "delta is 0").cast(INT32))[0]
 
 
 def _whole_number(x: Tensor) -> Dim | None:
     """A scalar as a size. Exporters often cast one to float first, which is seen through."""
     if not dtypes.is_float(x.dtype):
         return dims_of(x)[0]
-    if x.host is not None:
-        return int(value) if (value := float(x.host.item())).is_integer() else None
+    if x.elements is not None:
+        return int(value) if (value := float(x.elements.item())).is_integer() else None
     cast = views.under(x, views.Reshape)
     if is_cast(cast):
         (source,) = cast.sources

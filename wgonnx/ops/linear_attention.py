@@ -8,8 +8,9 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.recurrent import linear_attention
 from wgonnx.ops.checks import require_floats, require_shape
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Dim, Tensor, dim, full, functions
+from wgonnx.tensor import Dim, Tensor, full, functions
 from wgonnx.tensor.dtypes import FLOAT32
+from wgonnx.text import shape_text
 
 _RULES = ("linear", "gated", "delta", "gated_delta")
 
@@ -55,7 +56,7 @@ def LinearAttention(
         fits = x.rank == 3 and x.shape[:2] == (rows, tokens) and x.shape[2] % count == 0
         require_fit(
             fits and (not widths or x.shape[2] // count in widths),
-            f"{name} of shape {dim.show(x.shape)} does not fit the query and {count} heads",
+            f"{name} of shape {shape_text(x.shape)} does not fit the query and {count} heads",
         )
         return x.reshape([rows, tokens, count, x.shape[2] // count])
 

@@ -6,8 +6,9 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.reduce import mean, total
 from wgonnx.kernels.rows import normalise, softmax
 from wgonnx.kernels.taps import fold_taps
+from wgonnx.ops.attributes import Ints
 from wgonnx.ops.checks import per_channel
-from wgonnx.ops.registry import Ints, op
+from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dtypes, functions, maths, where
 from wgonnx.tensor.dtypes import FLOAT32
 

@@ -18,9 +18,10 @@ from wgonnx.kernels.sort import (
     runs_of_equals,
     sort_keys,
 )
-from wgonnx.ops.registry import Size, op
+from wgonnx.ops.attributes import Size
+from wgonnx.ops.registry import op
 from wgonnx.ops.string_views import moved
-from wgonnx.tensor import Tensor, arange, dim, dtypes, host, views, where
+from wgonnx.tensor import Tensor, arange, dim, dtypes, resolver, views, where
 from wgonnx.tensor.dtypes import INT32, INT64, STRING
 
 
@@ -107,4 +108,4 @@ def _comparable(x: Tensor) -> Tensor:
     if x.dtype != STRING:
         return x
     strings = views.under(x, views.Reshape)
-    return host().apply(ranks, [strings], [(INT32, strings.shape)])[0].reshape(x.shape)
+    return resolver().apply(ranks, [strings], [(INT32, strings.shape)])[0].reshape(x.shape)

@@ -10,7 +10,8 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.reduce import mean, reduce, total
 from wgonnx.kernels.scatter import overwrite
 from wgonnx.kernels.taps import fold_taps
-from wgonnx.ops.registry import Dims, Ints, op
+from wgonnx.ops.attributes import Dims, Ints
+from wgonnx.ops.registry import op
 from wgonnx.ops.windows import Window, any_image
 from wgonnx.tensor import (
     Dim,
@@ -28,6 +29,7 @@ from wgonnx.tensor import (
     where,
 )
 from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64
+from wgonnx.text import shape_text
 
 
 @op
@@ -132,7 +134,7 @@ def MaxUnpool(
     shape = output_shape or (*x.shape[:2], *extent)
     require_fit(
         len(shape) == x.rank and all(size >= 0 for size in shape),
-        f"cannot unpool to {dim.show(shape)}",
+        f"cannot unpool to {shape_text(shape)}",
     )
     size = dim.product(shape)
     slots = checked(indices, (indices >= 0) & (indices < size), "an index lies outside the output")

@@ -13,6 +13,7 @@ from wgonnx.kernels.reduce import reduce
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, casts, dim, dtypes, functions, stack, where
 from wgonnx.tensor.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, DType
+from wgonnx.text import shape_text
 
 
 @op
@@ -107,8 +108,8 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
     wanted = (*before, dim.ceil_div(size, block_size), *after) if block_size else (size,)
     require_fit(
         parameter.shape == wanted,
-        f"the scale and zero point must be single values or have shape {dim.show(wanted)}, "
-        f"but one has shape {dim.show(parameter.shape)}",
+        f"the scale and zero point must be single values or have shape {shape_text(wanted)}, "
+        f"but one has shape {shape_text(parameter.shape)}",
     )
     if not block_size:
         return parameter.append_axes(len(after))
@@ -116,4 +117,4 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
 
 
 def _is_zero(zero_point: Tensor) -> bool:
-    return zero_point.host is not None and not zero_point.host.any()
+    return zero_point.elements is not None and not zero_point.elements.any()

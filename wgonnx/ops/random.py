@@ -15,8 +15,9 @@ import numpy as np
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.sort import least, sort_keys
 from wgonnx.model import Node
+from wgonnx.ops.attributes import Size
 from wgonnx.ops.memo import once
-from wgonnx.ops.registry import Size, op
+from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,
     Function,
@@ -27,10 +28,11 @@ from wgonnx.tensor import (
     dtypes,
     full,
     functions,
-    host,
+    resolver,
     where,
 )
 from wgonnx.tensor.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, DType
+from wgonnx.text import shape_text
 
 _uniform = Function("uniform", u64="uniform_of(threefry({0}, {1}).x)", result=FLOAT32)
 _normal = Function("normal", u64="normal_of(threefry({0}, {1}))", result=FLOAT32)
@@ -38,10 +40,10 @@ _exponential = Function("exponential", u64="exponential_of(threefry({0}, {1}).x)
 
 
 def _draw(distribution: Function, shape: Sequence[Dim], node: Node, seed: float | None) -> Tensor:
-    require(all(size >= 0 for size in shape), f"the shape {dim.show(shape)} has a negative size")
+    require(all(size >= 0 for size in shape), f"the shape {shape_text(shape)} has a negative size")
     # The sequence belongs to the node, so that it goes on when a new shape needs a new plan.
     keys = once(node, lambda: itertools.count(_first_key(seed)))
-    (key,) = host().apply(lambda: [np.uint64(next(keys) % 2**64)], [], [(UINT64, ())])
+    (key,) = resolver().apply(lambda: [np.uint64(next(keys) % 2**64)], [], [(UINT64, ())])
     return distribution(key, arange(dim.product(shape)).reshape(shape).cast(UINT64))
 
 

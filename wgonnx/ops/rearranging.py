@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from wgonnx.errors import require, require_fit
+from wgonnx.ops.attributes import Dims, Ints
 from wgonnx.ops.checks import distinct_axes
-from wgonnx.ops.registry import Dims, Ints, op
+from wgonnx.ops.registry import op
 from wgonnx.tensor import Dim, Tensor, arange, checked, constant, coordinates, dim, dtypes, where
 from wgonnx.tensor.functions import absolute, clamp
 from wgonnx.tensor.maths import remainder
+from wgonnx.text import shape_text
 
 
 @op(moves_strings="first")
@@ -30,7 +32,7 @@ def Split(
 
 @op(moves_strings="first")
 def Tile(x: Tensor, repeats: Dims) -> Tensor:
-    require(len(repeats) == x.rank, f"got {len(repeats)} repeats for shape {dim.show(x.shape)}")
+    require(len(repeats) == x.rank, f"got {len(repeats)} repeats for shape {shape_text(x.shape)}")
     require_fit(all(times >= 0 for times in repeats), "a number of repeats is negative")
     for axis, times in enumerate(repeats):
         ahead, size, behind = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -136,7 +138,7 @@ def ReverseSequence(
     batch, steps = x.shape[batch_axis], x.shape[time_axis]
     require_fit(
         sequence_lens.rank == 1 and sequence_lens.size == batch,
-        f"got lengths of shape {dim.show(sequence_lens.shape)} for a batch of {batch}",
+        f"got lengths of shape {shape_text(sequence_lens.shape)} for a batch of {batch}",
     )
     valid = (sequence_lens >= 0) & (sequence_lens <= steps)
     fault = f"a sequence length is negative, or more than the {steps} steps that there are"

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from wgonnx.kernels.reduce import mean, reduce, total
 from wgonnx.kernels.scan import scan
-from wgonnx.ops.registry import Int, Ints, op
+from wgonnx.ops.attributes import Int, Ints
+from wgonnx.ops.registry import op
 from wgonnx.tensor import Function, Tensor, dtypes, functions, maths, where
 from wgonnx.tensor.dtypes import FLOAT32
 

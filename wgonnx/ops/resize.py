@@ -11,10 +11,12 @@ import numpy as np
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.resample import ROUNDINGS, Filter, Ruler, interpolate, nearest
+from wgonnx.ops.attributes import Dims, Floats, Ints
 from wgonnx.ops.checks import distinct_axes
-from wgonnx.ops.registry import Dims, Floats, Ints, op
+from wgonnx.ops.registry import op
 from wgonnx.tensor import Dim, Tensor, dim, dtypes, functions, where
 from wgonnx.tensor.queries import floats_of
+from wgonnx.text import shape_text
 
 Ratio: TypeAlias = tuple[Dim, Dim]
 Span: TypeAlias = tuple[Fraction, Fraction]
@@ -114,7 +116,7 @@ def _targets(
         require(all(0 < s < math.inf for s in scales), f"scales {list(scales)} must be positive")
         ratios: list[Ratio] = [_simplest(scale).as_integer_ratio() for scale in scales]
         return [n * p // q for n, (p, q) in zip(lengths, ratios, strict=True)], ratios
-    require_fit(all(size >= 0 for size in sizes), f"sizes {dim.show(sizes)} must not be negative")
+    require_fit(all(size >= 0 for size in sizes), f"sizes {shape_text(sizes)} must not be negative")
     ratios = list(map(_reduced, sizes, lengths))
     if policy == "stretch":
         return list(sizes), ratios

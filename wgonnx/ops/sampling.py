@@ -8,8 +8,9 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.conv import conv
 from wgonnx.kernels.sampling import align_regions, pool_regions, sample
 from wgonnx.model.limits import MAX_SAMPLING_RATIO
+from wgonnx.ops.attributes import Dims, Ints
 from wgonnx.ops.checks import per_channel, require_floats, require_shape
-from wgonnx.ops.registry import Dims, Ints, op
+from wgonnx.ops.registry import op
 from wgonnx.ops.windows import Window, kernel_of
 from wgonnx.tensor import Tensor, checked, coordinates, dim, dtypes, sizes, stack
 from wgonnx.tensor.dtypes import FLOAT32, INT32

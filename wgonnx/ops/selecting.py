@@ -21,7 +21,7 @@ from wgonnx.tensor import (
     coordinates,
     dim,
     full,
-    host,
+    resolver,
     stack,
     views,
     where,
@@ -34,7 +34,7 @@ from wgonnx.tensor.maths import remainder
 @op
 def NonZero(x: Tensor) -> Tensor:
     source = views.under(x, views.Mapping)
-    if source.constant and source.host is not None and source.host.all():
+    if source.constant and source.elements is not None and source.elements.all():
         places = arange(x.size)  # How older exporters count up to a size.
     else:
         places, _ = find_true(~x.equal(constant("", STRING)) if x.dtype == STRING else x.cast(BOOL))
@@ -104,7 +104,7 @@ def _ranked(scores: Tensor, threshold: Tensor | None) -> Tensor:
     # Few pass as a rule, so it pays to wait for their number, and sort no more than those.
     counted = tally(scores > threshold.reshape([]))
     longest = reduce(counted.at(1, scores.shape[1] - 1), maximum, [0])
-    most, (counted,) = host().count(longest, counted)
+    most, (counted,) = resolver().count(longest, counted)
     places = true_places(counted, most)
     keys = sort_keys(along_rows(scores, maximum(places, 0)), descending=True)
     return along_rows(places, argsort(where((places >= 0).unsqueeze(2), keys, LAST_KEY)))

@@ -11,7 +11,8 @@ from typing import TypeAlias
 from wgonnx.errors import ModelError, require, require_fit
 from wgonnx.model import ValueInfo
 from wgonnx.model.limits import MAX_PIECES
-from wgonnx.ops.registry import Size, op
+from wgonnx.ops.attributes import Size
+from wgonnx.ops.registry import op
 from wgonnx.tensor import Dim, Tensor, Value, concat, constant, dim, sizes, stack
 from wgonnx.tensor.joins import require_same_type
 from wgonnx.tensor.queries import dims_of

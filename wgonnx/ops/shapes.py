@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from wgonnx.errors import require, require_fit
 from wgonnx.model import MAX_ELEMENTS, Weight
+from wgonnx.ops.attributes import Dims, Ints
 from wgonnx.ops.checks import distinct_axes
-from wgonnx.ops.registry import Dims, Ints, op
+from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,
     Tensor,

@@ -7,9 +7,11 @@ import numpy as np
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.fourier import direct_transform, fft, inverse_fft
 from wgonnx.model.limits import check_table
-from wgonnx.ops.registry import Float, Int, Size, op
-from wgonnx.tensor import Dim, Tensor, arange, concat, constant, dim, dtypes, full, functions, where
+from wgonnx.ops.attributes import Float, Int, Size
+from wgonnx.ops.registry import op
+from wgonnx.tensor import Dim, Tensor, arange, concat, constant, dtypes, full, functions, where
 from wgonnx.tensor.dtypes import FLOAT32
+from wgonnx.text import shape_text
 
 _SHORT_FRAME = 32
 """Frames of up to so many samples are transformed without an FFT."""
@@ -116,7 +118,7 @@ def _require_signal(x: Tensor) -> None:
     require(dtypes.is_float(x.dtype), f"cannot transform {x.dtype} values")
     require_fit(
         x.rank >= 2 and x.shape[-1] in (1, 2),
-        f"the last axis of {dim.show(x.shape)} must be 1 for real numbers or 2 for complex ones",
+        f"the last axis of {shape_text(x.shape)} must be 1 for real numbers or 2 for complex ones",
     )
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.errors import require
-from wgonnx.tensor import Tensor, Value, arange, constant, host, views
+from wgonnx.tensor import Tensor, Value, arange, constant, resolver, views
 from wgonnx.tensor.dtypes import INT32, STRING
+from wgonnx.tensor.leaves import unknown
 
 Moves = Literal["first", "all"]
 """Which inputs of such an op may be strings."""
@@ -39,22 +40,16 @@ def on_every_run(call: Callable[[list[Any]], Any], inputs: Sequence[Value]) -> t
         return result if isinstance(result, tuple) else (result,)
 
     def compute(*arrays: NDArray[Any]) -> list[Any]:
-        return [y.host for y in results(list(map(_known, arrays)))]
+        return [y.elements for y in results(list(map(_known, arrays)))]
 
-    shaped = results([_numbers_like(x) if x.dtype == STRING else x for x in tensors])
-    blanks = [(STRING if y.dtype == INT32 else y.dtype, y.shape) for y in shaped]
-    return tuple(host().apply(compute, tensors, blanks))
-
-
-def _numbers_like(x: Tensor) -> Tensor:
-    numbers = Tensor(x.shape, INT32)
-    numbers.constant = False
-    return numbers
+    shaped = results([unknown(x.shape, INT32) if x.dtype == STRING else x for x in tensors])
+    types = [(STRING if y.dtype == INT32 else y.dtype, y.shape) for y in shaped]
+    return tuple(resolver().apply(compute, tensors, types))
 
 
 def _known(array: NDArray[Any]) -> Tensor:
     x = constant(array)
-    x.host = array  # However large it is.
+    x.elements = array  # However large it is.
     return x
 
 
@@ -73,7 +68,7 @@ def moved(move: Callable[..., Tensor], *xs: Tensor) -> Tensor:
         return [np.asarray(np.concatenate([array.ravel() for array in arrays])[found], STRING)]
 
     tables = [views.under(x, views.Reshape) for x in xs]
-    known: list[Any] = [x.host for x in (numbers, *tables)]
+    known: list[Any] = [x.elements for x in (numbers, *tables)]
     if numbers.constant and all(array is not None for array in known):
         return constant(*look_up(*known))
-    return host().apply(look_up, [numbers, *tables], [(STRING, numbers.shape)])[0]
+    return resolver().apply(look_up, [numbers, *tables], [(STRING, numbers.shape)])[0]

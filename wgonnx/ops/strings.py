@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from wgonnx.errors import InputError, UnsupportedError, require, require_fit
 from wgonnx.model.limits import MAX_CHARACTERS, check_strings
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, broadcast_shapes, dim, host
+from wgonnx.tensor import Tensor, broadcast_shapes, dim, resolver
 from wgonnx.tensor.dtypes import BOOL, INT64, STRING
+from wgonnx.text import shape_text
 
 Array: TypeAlias = NDArray[Any]
 
@@ -25,7 +26,7 @@ def StringConcat(x: Tensor, y: Tensor) -> Tensor:
     require_strings(x, y)
     shape = broadcast_shapes(x.shape, y.shape)
     check_strings(dim.hint(dim.product(shape)))
-    return host().apply(_joined, [x, y], [(STRING, shape)])[0]
+    return resolver().apply(_joined, [x, y], [(STRING, shape)])[0]
 
 
 def _joined(a: Array, b: Array) -> list[Array]:
@@ -51,7 +52,7 @@ def StringNormalizer(
     require_strings(x)
     require(case_change_action in _CASES, f"case_change_action cannot be {case_change_action!r}")
     fits = x.rank == 1 or (x.rank == 2 and x.shape[0] == 1)
-    require_fit(fits, f"the shape must be [C] or [1, C], but is {dim.show(x.shape)}")
+    require_fit(fits, f"the shape must be [C] or [1, C], but is {shape_text(x.shape)}")
     change, fold = _CASES[case_change_action], str if is_case_sensitive else str.lower
 
     def normalised(words: Array) -> list[Array]:
@@ -59,7 +60,7 @@ def StringNormalizer(
         return [np.array(kept or [""], STRING).reshape(*words.shape[:-1], -1)]
 
     dropped = set(map(fold, stopwords))
-    return host().apply(normalised, [x], [(STRING, (*x.shape[:-1], None))])[0]
+    return resolver().apply(normalised, [x], [(STRING, (*x.shape[:-1], None))])[0]
 
 
 @op(lazy_strings=True)
@@ -71,7 +72,7 @@ def StringSplit(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
         parts = [text.split(delimiter or None, maxsplit) for text in texts.flat]
         return [padded_rows(parts, texts, ""), np.reshape(list(map(len, parts)), texts.shape)]
 
-    return tuple(host().apply(split, [x], [(STRING, (*x.shape, None)), (INT64, x.shape)]))
+    return tuple(resolver().apply(split, [x], [(STRING, (*x.shape, None)), (INT64, x.shape)]))
 
 
 @op(lazy_strings=True)
@@ -84,7 +85,7 @@ def RegexFullMatch(x: Tensor, *, pattern: str) -> Tensor:
         found = [bool(expression.fullmatch(matchable(text))) for text in texts.flat]
         return [np.reshape(found, texts.shape)]
 
-    return host().apply(matches, [x], [(BOOL, x.shape)])[0].reshape(x.shape)
+    return resolver().apply(matches, [x], [(BOOL, x.shape)])[0].reshape(x.shape)
 
 
 def require_strings(*tensors: Tensor) -> None:

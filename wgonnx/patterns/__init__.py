@@ -17,7 +17,7 @@ from wgonnx.patterns.siblings import merge_siblings
 from wgonnx.tensor import Tensor, views
 from wgonnx.tensor.core import Rewriter, postorder
 from wgonnx.tensor.elementwise import Map
-from wgonnx.tensor.launches import Call
+from wgonnx.tensor.primitives import Call
 
 PATTERNS = (
     algebra.with_axes_kept,

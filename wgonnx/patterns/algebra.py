@@ -8,9 +8,9 @@ from wgonnx.kernels.reduce import reduction
 from wgonnx.tensor import Function, Primitive, Tensor, dim, dtypes, functions, views
 from wgonnx.tensor.dim import Shape
 from wgonnx.tensor.elementwise import Map
-from wgonnx.tensor.launches import Call
+from wgonnx.tensor.primitives import Call
 
-MAX_DEPTH = 3
+MAX_IDIOM_NESTING = 3
 """No idiom nests its sums or products deeper, and a bound keeps matching linear."""
 
 
@@ -41,13 +41,13 @@ def unbroadcast(x: Tensor) -> Tensor:
 def number(x: Tensor) -> float | None:
     """The value of a constant whose elements are all one number."""
     base = views.under(x, views.Mapping)
-    if not base.constant or base.host is None or base.host.size == 0:
+    if not base.constant or base.elements is None or base.elements.size == 0:
         return None
-    first = base.host.flat[0]
-    return float(first) if base.host.size == 1 or (base.host == first).all() else None
+    first = base.elements.flat[0]
+    return float(first) if base.elements.size == 1 or (base.elements == first).all() else None
 
 
-def factors(x: Tensor, depth: int = MAX_DEPTH) -> tuple[list[Tensor], list[Tensor]]:
+def factors(x: Tensor, depth: int = MAX_IDIOM_NESTING) -> tuple[list[Tensor], list[Tensor]]:
     """`x` as a product over a product, up to broadcasting. Ones are left out."""
     x = unbroadcast(x)
     if not depth or not is_map(x, functions.multiply, functions.divide):
@@ -57,7 +57,7 @@ def factors(x: Tensor, depth: int = MAX_DEPTH) -> tuple[list[Tensor], list[Tenso
     return over + more, under + fewer
 
 
-def terms(x: Tensor, depth: int = MAX_DEPTH) -> list[tuple[int, Tensor]]:
+def terms(x: Tensor, depth: int = MAX_IDIOM_NESTING) -> list[tuple[int, Tensor]]:
     """`x` as a sum of signed terms, up to broadcasting."""
     x = unbroadcast(x)
     if not depth or not is_map(x, functions.add, functions.subtract, functions.negate):
@@ -83,7 +83,7 @@ def unclamped(x: Tensor, floor: float) -> Tensor:
 def with_axes_kept(x: Tensor) -> Tensor | None:
     """JAX drops the axes that it folds, works on the result, and then puts them back."""
     if isinstance(x, views.Reshape) and isinstance(x.source, Map):
-        return _on_reductions(x.source, x.shape, 2 * MAX_DEPTH)
+        return _on_reductions(x.source, x.shape, 2 * MAX_IDIOM_NESTING)
     return None
 
 

@@ -11,7 +11,7 @@ from wgonnx.kernels.quantised import blocked_product
 from wgonnx.patterns.algebra import is_map, unbroadcast
 from wgonnx.tensor import Primitive, Tensor, concat, dim, full, functions
 from wgonnx.tensor.core import ORIGIN, Rewriter, postorder
-from wgonnx.tensor.launches import Call
+from wgonnx.tensor.primitives import Call
 from wgonnx.tensor.views import is_arrangement
 
 

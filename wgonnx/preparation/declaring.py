@@ -153,7 +153,7 @@ def _checked_size(size: int, subject: str) -> int:
 def _implied_dims(
     shapes: Mapping[str, Sequence[int]], inputs: Mapping[str, ValueInfo], dims: Mapping[str, int]
 ) -> dict[str, int]:
-    """The named sizes that whole shapes settle, for the other inputs."""
+    """The named sizes that whole shapes determine, for the other inputs."""
     found: dict[str, set[int]] = {}
     for name, shape in shapes.items():
         for label, size in zip(inputs[name].shape or (), shape, strict=False):

@@ -12,6 +12,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from wgonnx.errors import Detour
 from wgonnx.preparation.symbols import Symbols, atoms, linear_terms, rebuilt, substituted
 from wgonnx.tensor import dim
 from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
@@ -23,7 +24,7 @@ MAX_PROOF_DEPTH = 4
 """Divisions, minima and maxima that one proof may look into."""
 
 
-class ContradictionError(Exception):
+class ContradictionError(Detour):
     """No input meets the assumptions."""
 
 
@@ -83,9 +84,9 @@ class Facts:
         return dim.bounds(self._tight(self.simplify(value)))
 
     def equal(self, a: Dim, b: Dim) -> bool:
-        return dim.same(a, b) or self.verdict(Condition(a - b, "==")) is True
+        return dim.same(a, b) or self.truth(Condition(a - b, "==")) is True
 
-    def verdict(self, condition: Condition) -> bool | None:
+    def truth(self, condition: Condition) -> bool | None:
         """Whether the condition holds; None if that depends on the input."""
         value = self.simplify(condition.value)
         answer: bool | None = None
@@ -105,7 +106,7 @@ class Facts:
         return [
             case
             for case in self.cases[atom]
-            if all(self.verdict(condition) is not False for condition in case.conditions)
+            if all(self.truth(condition) is not False for condition in case.conditions)
         ]
 
     def _twin(self) -> Facts:
@@ -179,10 +180,10 @@ class Facts:
         return False
 
     def _add(self, condition: Condition) -> None:
-        verdict = self.verdict(condition)
-        if verdict is False:
+        truth = self.truth(condition)
+        if truth is False:
             raise ContradictionError
-        if verdict:
+        if truth:
             return
         value = self.simplify(condition.value)
         if condition.relation == ">=":

@@ -12,7 +12,9 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from wgonnx.errors import catching_bugs
 from wgonnx.model import Graph, Model, ValueInfo
+from wgonnx.ops.registry import BUILT_IN, Operators
 from wgonnx.preparation.facts import Facts
 from wgonnx.preparation.inference import Inference, Shared
 from wgonnx.preparation.paths import Path
@@ -38,16 +40,17 @@ class Findings:
     """What wgonnx lacks for nodes whose operator it has."""
 
 
-def infer_values(model: Model) -> dict[str, ValueInfo]:
+def infer_values(model: Model, operators: Operators = BUILT_IN) -> dict[str, ValueInfo]:
     """The type and shape of every value by name, in subgraphs too. It needs no device.
 
     What cannot be known is None: after an operator that wgonnx lacks, or a node that is not valid.
     """
-    return examine(model.graph, model.ir_version, lenient=True).infos
+    return examine(model.graph, model.ir_version, operators, lenient=True).infos
 
 
-def examine(graph: Graph, ir_version: int, *, lenient: bool) -> Findings:
-    shared = Shared.of(graph)
+@catching_bugs("the trace with open sizes")
+def examine(graph: Graph, ir_version: int, operators: Operators, *, lenient: bool) -> Findings:
+    shared = Shared.of(graph, operators)
     fed = fed_inputs(graph, ir_version)
     inputs = {info.name: _declared(info, shared.symbols) for info in fed}
     for name, value in inputs.items():
@@ -73,8 +76,8 @@ def examine(graph: Graph, ir_version: int, *, lenient: bool) -> Findings:
         if name not in inputs and math.prod(weight.shape) == 1
     }
     for name, value in trace.records.items():
-        if isinstance(value, Constant) and value.host is not None:
-            constants[name] = value.host
+        if isinstance(value, Constant) and value.elements is not None:
+            constants[name] = value.elements
     causes = {
         name: shared.causes.get(name, "it lies in a graph that could not be traced")
         for name in infos

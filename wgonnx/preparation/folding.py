@@ -42,7 +42,7 @@ class Folder:
     def _fold_graph(self, graph: GraphProto) -> None:
         outputs = {info.name for info in graph.output}
         nodes = []
-        for node in list(self._without_settled_ifs(graph, graph)):
+        for node in list(self._without_constant_ifs(graph, graph)):
             names = [name for name in node.output[:] if name]
             # A graph's output stays a node's, since not every runtime hands back an initializer.
             as_initializers = self._takes_initializers and outputs.isdisjoint(names)
@@ -95,7 +95,7 @@ class Folder:
             return sum(len(item) + 2 for item in self._findings.constants[name].flat)
         return math.prod(map(int, info.shape or ())) * info.dtype.itemsize  # type: ignore[arg-type]
 
-    def _without_settled_ifs(self, graph: GraphProto, home: GraphProto) -> Iterator[NodeProto]:
+    def _without_constant_ifs(self, graph: GraphProto, home: GraphProto) -> Iterator[NodeProto]:
         """The graph's nodes, with branches spliced in. Their weights move to `home`."""
         for node in graph.node:
             branch = self._taken_branch(node)
@@ -109,7 +109,7 @@ class Folder:
             home.initializer.extend(branch.initializer)
             home.sparse_initializer.extend(branch.sparse_initializer)
             home.value_info.extend(branch.value_info)
-            yield from self._without_settled_ifs(branch, home)
+            yield from self._without_constant_ifs(branch, home)
             for info, name in zip(branch.output, node.output, strict=False):
                 if name and name != info.name:
                     yield helper.make_node("Identity", [info.name], [name])

@@ -14,15 +14,21 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.compiler.trace import Tracer, Weights, require_outputs
-from wgonnx.errors import MisfitError, ModelError, UnsupportedError, WgonnxError
+from wgonnx.compiler.trace import Environment, Tracer, require_outputs
+from wgonnx.errors import (
+    InternalError,
+    MisfitError,
+    RunTimeoutError,
+    UnsupportedError,
+    WgonnxError,
+)
 from wgonnx.model import Graph, Node
-from wgonnx.ops import registry
+from wgonnx.ops.registry import Operators
 from wgonnx.preparation import loops
 from wgonnx.preparation.facts import ContradictionError, Facts
 from wgonnx.preparation.paths import Path, Sample, TooOpenError, explore, is_refusal, tidied
 from wgonnx.preparation.sampling import Sampler
-from wgonnx.preparation.stand_ins import blurred, from_stand_in, stand_in
+from wgonnx.preparation.stand_ins import from_stand_in, generalised, stand_in
 from wgonnx.preparation.symbols import Symbols
 from wgonnx.preparation.values import (
     OPTIONAL,
@@ -37,7 +43,7 @@ from wgonnx.preparation.values import (
 )
 from wgonnx.tensor import Dim, Tensor, Value, constant, dim, dtypes, sizes
 from wgonnx.tensor.leaves import MAX_FOLDED, MAX_SIZES, Constant, Sizes
-from wgonnx.tensor.queries import Blank, hosted_by
+from wgonnx.tensor.queries import Loop, ResultType, pinned, resolving
 
 MAX_TEXT = 160
 """Characters of a size's expression. A longer one helps nobody, and gets a name instead."""
@@ -59,11 +65,11 @@ class Shared:
     """What the traces of a model and of all its subgraphs have in common."""
 
     calls_left: int
+    environment: Environment
     sampler: Sampler = field(default_factory=Sampler)
     symbols: Symbols = field(default_factory=Symbols)
     scope: dict[str, Any] = field(default_factory=dict)
-    weights: Weights = field(default_factory=Weights)
-    elements: dict[Tensor, list[Dim]] = field(default_factory=dict)
+    symbolic_data: dict[Tensor, list[Dim]] = field(default_factory=dict)
     """The symbols that stand for the data of tensors."""
     causes: dict[str, str] = field(default_factory=dict)
     """Why a value is not resolved."""
@@ -73,15 +79,16 @@ class Shared:
     """The sizes for which no shorter form was found."""
 
     @classmethod
-    def of(cls, graph: Graph) -> Shared:
-        return cls(SPARE_CALLS + CALLS_PER_NODE * sum(1 for _ in graph.walk()))
+    def of(cls, graph: Graph, operators: Operators) -> Shared:
+        calls = SPARE_CALLS + CALLS_PER_NODE * sum(1 for _ in graph.walk())
+        return cls(calls, Environment(operators))
 
 
 class Inference(Tracer):
     """Traces one graph. If it is `lenient`, a node that is not valid is merely not resolved."""
 
     def __init__(self, shared: Shared, facts: Facts, *, lenient: bool) -> None:
-        super().__init__(shared.scope, shared.weights)
+        super().__init__(shared.scope, shared.environment)
         self.shared, self.lenient = shared, lenient
         self._between_nodes = Path(facts)
         self.records: Records = {}
@@ -107,7 +114,9 @@ class Inference(Tracer):
         try:
             results = self._results(node)
         except WgonnxError as error:
-            if is_refusal(error) and not self.lenient:
+            if isinstance(error, InternalError | RunTimeoutError) or (
+                is_refusal(error) and not self.lenient
+            ):
                 with self.blaming(node):
                     raise
             if isinstance(error, UnsupportedError):
@@ -128,7 +137,7 @@ class Inference(Tracer):
         self.shared.calls_left -= 1
         if self.shared.calls_left < 0:
             return self._unresolved(node, "its loops are nested too deeply to follow")
-        if lack := _lack(node):
+        for lack in self.environment.operators.lacks(node):
             return self._unresolved(node, f"wgonnx does not have {lack}")
         inputs = [self._input(name) for name in node.inputs]
         if node.op == "If" and inputs and isinstance(inputs[0], Outline):
@@ -145,9 +154,9 @@ class Inference(Tracer):
         try:
             return self._explored(node, inputs, unfolds=True)
         except TooOpenError:
-            inputs = [blurred(value) for value in inputs]
+            inputs = [generalised(value) for value in inputs]
         except dim.TooIntricateError:
-            inputs = [resized(blurred(value), self._named) for value in inputs]
+            inputs = [resized(generalised(value), self._named) for value in inputs]
         try:
             return self._explored(node, inputs, unfolds=False)
         except (TooOpenError, dim.TooIntricateError):
@@ -206,10 +215,8 @@ class Inference(Tracer):
             items = [self._cut(item) for item in value] or value
             return items if len(items) <= MAX_LISTED else outline(items)
         if isinstance(value, Tensor) and not isinstance(value, Constant | Sizes | Opaque):
-            host = value.host
-            value = (
-                Opaque(value.shape, value.dtype) if host is None else constant(host, value.dtype)
-            )
+            known, dtype = value.elements, value.dtype
+            value = Opaque(value.shape, dtype) if known is None else constant(known, dtype)
         return resized(value, self._plainest)
 
     def _plainest(self, size: Dim) -> Dim:
@@ -239,7 +246,7 @@ class Inference(Tracer):
 
 
 class _Call:
-    """One call of an op, along one path. It is that call's `Host`, and has no data to give."""
+    """One call of an op, along one path. It is that call's `Resolver`, and has no data to give."""
 
     def __init__(self, trace: Inference, path: Path, node: Node, inputs: list[Known]) -> None:
         self._trace, self._path, self._symbols = trace, path, trace.shared.symbols
@@ -248,11 +255,8 @@ class _Call:
         values: list[Any] = inputs
         if node.op not in _TAKE_OUTLINES:
             values = [stand_in(value, path) for value in inputs]
-        try:
-            with hosted_by(self):
-                results = registry.call(node, values)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise ModelError(f"its inputs or attributes are not valid ({error})") from error
+        with resolving(self):
+            results = trace.environment.operators.call(node, values)
         if isinstance(results, Graph):
             inner = self._inner(path.facts)
             self.results = inner.trace(results, {})
@@ -265,7 +269,7 @@ class _Call:
     def integers(self, x: Tensor) -> list[Dim]:
         if isinstance(x, Constant):
             return list(x.weight.read().ravel().tolist())
-        elements = self._trace.shared.elements
+        elements = self._trace.shared.symbolic_data
         if x in elements:
             return elements[x]
         count = x.size if isinstance(x.size, int) else self._path.rank()
@@ -282,8 +286,8 @@ class _Call:
     def array(self, x: Tensor) -> NDArray[Any]:
         if isinstance(x, Constant):
             return x.weight.read()
-        if x.host is not None:
-            return np.array([int(size) for size in x.host.flat], x.dtype).reshape(x.host.shape)
+        if x.elements is not None:
+            return pinned(x)
         if not isinstance(self._path, Sample):
             raise TooOpenError
         shape = [int(size) for size in x.shape]
@@ -294,28 +298,26 @@ class _Call:
         return np.broadcast_to(np.array(filling, x.dtype), shape)
 
     def count(self, x: Tensor, *keep: Tensor) -> tuple[Dim, list[Tensor]]:
-        return self._path.once(self._symbols.new) if x.host is None else x.host.item(), list(keep)
+        return self._path.once(
+            self._symbols.new
+        ) if x.elements is None else x.elements.item(), list(keep)
 
     def apply(
-        self, function: Callable[..., Sequence[Any]], xs: Sequence[Tensor], blanks: Sequence[Blank]
-    ) -> list[Tensor]:
-        return [stand_in(Outline(dtype, shape), self._path) for dtype, shape in blanks]
-
-    def loop(
         self,
-        body: Graph,
-        trips: Tensor | None,
-        going: Tensor | None,
-        carried: Sequence[Value],
-        scope: Mapping[str, Value] | None = None,
-    ) -> list[Any]:
+        function: Callable[..., Sequence[Any]],
+        xs: Sequence[Tensor],
+        types: Sequence[ResultType],
+    ) -> list[Tensor]:
+        return [stand_in(Outline(dtype, shape), self._path) for dtype, shape in types]
+
+    def loop(self, loop: Loop) -> list[Any]:
         facts = self._path.facts
-        start = [from_stand_in(value) for value in carried]
-        around = None if scope is None else {k: from_stand_in(v) for k, v in scope.items()}
-        loop = loops.Loop(body, facts, lambda: self._inner(facts), around)
-        results, records = self._path.once(lambda: loop.follow(trips, going, start))
+        start = [from_stand_in(value) for value in loop.carried]
+        extras = {name: from_stand_in(value) for name, value in loop.extras.items()}
+        search = loops.FixedPoint(loop, facts, lambda: self._inner(facts), extras)
+        results, records = self._path.once(lambda: search.follow(start))
         self.records.update(records)
-        return results if scope is None else list(map(self._workable, results))
+        return list(map(self._workable, results)) if extras else results
 
     def _workable(self, value: Known) -> Any:
         """Unlike Loop, the ops that are built on it go on to work with its results."""
@@ -327,11 +329,6 @@ class _Call:
 
     def _inner(self, facts: Facts) -> Inference:
         return Inference(self._trace.shared, facts, lenient=self._trace.lenient)
-
-
-def _lack(node: Node) -> str | None:
-    culprit, lack = next(registry.unsupported(Graph("", (), (), (node,), {})), (None, None))
-    return lack if culprit is node else None
 
 
 def _sources(node: Node) -> list[str]:

@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from wgonnx.errors import WgonnxError
-from wgonnx.model import Graph, ValueInfo
 from wgonnx.preparation.facts import Condition, Facts
 from wgonnx.preparation.paths import is_refusal
 from wgonnx.preparation.values import (
@@ -25,37 +24,35 @@ from wgonnx.preparation.values import (
     spelled,
 )
 from wgonnx.tensor import Dim, Tensor, constant, dim, sizes
+from wgonnx.tensor.queries import Loop, only_element, trip_inputs
 
 if TYPE_CHECKING:
     from wgonnx.preparation.inference import Inference, Records
 
 
-class Loop:
-    """`scope` holds what Scan and SequenceMap add to the body's surroundings."""
+class FixedPoint:
+    """`extras` holds what Scan and SequenceMap add to the body's surroundings."""
 
     def __init__(
         self,
-        body: Graph,
+        loop: Loop,
         facts: Facts,
         new_trace: Callable[[], Inference],
-        scope: Mapping[str, Known] | None,
+        extras: Mapping[str, Known],
     ) -> None:
-        self._body, self._facts, self._new_trace, self._scope = body, facts, new_trace, scope
+        self._loop, self._facts, self._new_trace, self._extras = loop, facts, new_trace, extras
         self._symbols = facts.symbols
         self._older = len(self._symbols.ages)
         """Symbols after these belong to one trip."""
 
-    def follow(
-        self, trips: Known, going: Known, carried: list[Known]
-    ) -> tuple[list[Known], Records]:
+    def follow(self, carried: list[Known]) -> tuple[list[Known], Records]:
         """The loop's outputs, and the values of its body."""
-        limit = _number(trips)
-        starts = going is None or _is_true(going)
-        runs = starts and (trips is None or self._is_positive(limit))
+        limit, starts = self._loop.limit, self._loop.starts
+        runs = starts and (self._loop.trips is None or self._is_positive(limit))
         carried = list(map(_with_other_data, carried))
         while True:
             try:
-                trace, (verdict, *results) = self._trip(carried)
+                trace, (continues, *results) = self._trip(carried)
             except WgonnxError as error:
                 if runs or not is_refusal(error):
                     raise
@@ -66,21 +63,18 @@ class Loop:
                 break
             carried = wider
         count: Dim = self._symbols.new(low=int(runs))
-        if limit is not None and starts and _is_true(verdict):
+        if limit is not None and starts and only_element(continues) is True:
             count = dim.maximum(limit, 0)
         # After no trip at all, a Loop cannot know the sizes of its rows, and gives 0 for them.
-        knows_rows = runs or self._scope is not None
+        knows_rows = runs or bool(self._extras)
         last = results[: len(carried)] if runs else list(map(_as_given_back, carried, results))
         rows = [self._stacked(row, count, knows_rows) for row in results[len(carried) :]]
         return [*map(self._outside, last), *rows], trace.records
 
     def _trip(self, carried: list[Known]) -> tuple[Inference, list[Known]]:
-        counter, going, *_ = self._body.inputs
-        trip = sizes(self._symbols.new()).reshape(_unit_shape(counter))
-        values = [trip, constant(True).reshape(_unit_shape(going)), *carried]
-        inputs = {info.name: x for info, x in zip(self._body.inputs, values, strict=True)}
+        inputs = trip_inputs(self._loop.body, sizes(self._symbols.new()), constant(True), carried)
         trace = self._new_trace()
-        return trace, trace.trace(self._body, {**inputs, **(self._scope or {})})
+        return trace, trace.trace(self._loop.body, {**inputs, **self._extras})
 
     def _widened(self, old: Known, new: Known, facts: Facts) -> Known:
         def size(values: Sequence[Dim]) -> Dim:
@@ -118,7 +112,7 @@ class Loop:
         return self._symbols.born_since(size, self._older)
 
     def _is_positive(self, size: Dim | None) -> bool:
-        return size is not None and self._facts.verdict(Condition(size - 1, ">=")) is True
+        return size is not None and self._facts.truth(Condition(size - 1, ">=")) is True
 
 
 def _with_other_data(value: Known) -> Known:
@@ -133,19 +127,3 @@ def _as_given_back(carried: Known, result: Known) -> Known:
     if isinstance(carried, Outline) and OPTIONAL not in outline(result).containers:
         return replace(carried, containers=outline(result).containers)
     return carried
-
-
-def _number(x: Known) -> Dim | None:
-    if isinstance(x, Tensor) and x.host is not None and x.host.size == 1:
-        number: Dim = x.host.item()
-        return number
-    return None
-
-
-def _is_true(x: Known) -> bool:
-    return _number(x) is True
-
-
-def _unit_shape(info: ValueInfo) -> list[int]:
-    """The counter and the condition are scalars, but some bodies declare them as vectors."""
-    return [1] * len(info.shape or ())

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Generic, TypeVar
 
-from wgonnx.errors import InputError, MisfitError, ModelError, WgonnxError
+from wgonnx.errors import Detour, InputError, MisfitError, ModelError, WgonnxError
 from wgonnx.preparation.facts import Case, Condition, ContradictionError, Facts
 from wgonnx.preparation.symbols import atoms
 from wgonnx.tensor import dim
@@ -39,7 +39,7 @@ LARGE_RANK = 12
 """It shows whether a result's rank only hides that of a smaller operand, but is slow to try."""
 
 
-class TooOpenError(Exception):
+class TooOpenError(Detour):
     """The paths cannot all be tried: there are too many, or the code needs the very values."""
 
 
@@ -83,13 +83,13 @@ class Path:
         return made
 
     def holds(self, expr: Expr, relation: Relation) -> bool:
-        verdict = self.facts.verdict(Condition(expr, relation))
-        if verdict is not None:
-            return verdict
+        truth = self.facts.truth(Condition(expr, relation))
+        if truth is not None:
+            return truth
         value = self.unfolded(expr) if self._unfolds else self.facts.simplify(expr)
-        verdict = self.facts.verdict(Condition(value, relation))
-        if verdict is not None:
-            return verdict
+        truth = self.facts.truth(Condition(value, relation))
+        if truth is not None:
+            return truth
         if relation == "==" and (factors := _factors(value)):
             return any(factor == 0 for factor in factors)
         answer = self.choose(2) == 0
@@ -248,8 +248,8 @@ def explore(run: Callable[[Path], T], facts: Facts, *, unfolds: bool = True) -> 
 
 
 def is_refusal(error: WgonnxError) -> bool:
-    """Whether an op found its inputs invalid. What it lacks, or trips over, proves nothing."""
-    return isinstance(error, ModelError | InputError) and error.__cause__ is None
+    """Whether an op found its inputs invalid. What it lacks proves nothing about them."""
+    return isinstance(error, ModelError | InputError)
 
 
 def tidied(value: Dim, facts: Facts) -> Dim:
@@ -272,7 +272,7 @@ def _shared_facts(before: Facts, paths: Sequence[Path]) -> Facts:
     shared = [
         condition
         for condition in dict.fromkeys(c for path in paths for c in path.conditions)
-        if all(path.facts.verdict(condition) for path in paths)
+        if all(path.facts.truth(condition) for path in paths)
     ]
     facts = before.given(*shared) if shared else before
     if first.facts.cases is before.cases:

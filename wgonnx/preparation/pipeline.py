@@ -12,6 +12,8 @@ from onnx import GraphProto, ModelProto
 
 from wgonnx.errors import UnsupportedError, host_memory_for
 from wgonnx.model import Skeleton, Source, load, open_skeleton
+from wgonnx.ops.own import OwnOps, operators_with
+from wgonnx.ops.registry import Operators
 from wgonnx.preparation import editing, saving
 from wgonnx.preparation.declaring import declare, set_inputs
 from wgonnx.preparation.findings import Findings, examine
@@ -50,6 +52,7 @@ def prepare(
     fold_constants: bool = True,
     discard_shapes: bool = False,
     strict: bool = False,
+    ops: OwnOps = (),
 ) -> ModelProto:
     """A copy of the model in which every value has its type and shape. It needs no GPU.
 
@@ -61,6 +64,7 @@ def prepare(
     fold_constants: replace constant nodes and shape arithmetic by their values.
     discard_shapes: drop the file's own value_info even for values that cannot be resolved.
     strict: raise UnsupportedError if a value cannot be resolved, rather than warn.
+    ops: operators of your own. See `wgonnx.extend`.
     """
     prepared, report = prepare_and_report(
         model,
@@ -70,6 +74,7 @@ def prepare(
         fold_constants=fold_constants,
         discard_shapes=discard_shapes,
         strict=strict,
+        ops=ops,
     )
     if report.unresolved:
         warnings.warn(report.gaps(), RuntimeWarning, stacklevel=2)
@@ -86,15 +91,16 @@ def prepare_and_report(
     fold_constants: bool,
     discard_shapes: bool,
     strict: bool,
+    ops: OwnOps,
 ) -> tuple[ModelProto, Report]:
-    skeleton = _editable(source)
-    model, graph = load(skeleton), skeleton.proto.graph
+    skeleton, operators = _editable(source), operators_with(ops)
+    model, graph = load(skeleton, operators.own), skeleton.proto.graph
     target = None if output is None else saving.checked_target(output, skeleton, source)
     nodes_before = _count_nodes(graph)
     editing.rename(graph, {}, model.graph)
     editing.give_own_outputs(graph)
     set_inputs(graph, model, dims, shapes)
-    findings = _settle(skeleton, fold_constants)
+    findings = _fold_to_fixed_point(skeleton, operators, fold_constants)
     report = _report(graph, findings, nodes_before)
     if strict and report.unresolved:
         raise UnsupportedError(report.gaps())
@@ -115,12 +121,14 @@ def _editable(source: Source) -> Skeleton:
     return replace(skeleton, proto=copy)
 
 
-def _settle(skeleton: Skeleton, fold_constants: bool) -> Findings:
+def _fold_to_fixed_point(
+    skeleton: Skeleton, operators: Operators, fold_constants: bool
+) -> Findings:
     """The findings for the final graph, so that preparing it again finds the same."""
     while True:
         editing.tidy(skeleton.proto.graph)
-        model = load(skeleton)
-        findings = examine(model.graph, model.ir_version, lenient=False)
+        model = load(skeleton, operators.own)
+        findings = examine(model.graph, model.ir_version, operators, lenient=False)
         if not fold_constants or not Folder(skeleton.proto, model, findings).fold():
             return findings
 

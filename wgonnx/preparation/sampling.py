@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from wgonnx.errors import WgonnxError
+from wgonnx.errors import InternalError, RunTimeoutError, WgonnxError
 from wgonnx.preparation.facts import ContradictionError, Facts
 from wgonnx.preparation.paths import Path, Sample, TooOpenError
 from wgonnx.preparation.values import Known, outline
@@ -51,6 +51,8 @@ class Sampler:
             try:
                 with dim.consulting(path):
                     samples.append(call(path))
+            except (InternalError, RunTimeoutError):
+                raise
             except (WgonnxError, ContradictionError, TooOpenError):
                 continue
             enough = ENOUGH_WITH_GUESSED_RANKS if path.has_guessed_a_rank else ENOUGH_SAMPLES

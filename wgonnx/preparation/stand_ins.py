@@ -54,8 +54,8 @@ def from_stand_in(value: Known) -> Known:
     return value.items.inside(SEQUENCE) if isinstance(value, OpenSequence) else value
 
 
-def blurred(value: Known) -> Known:
-    """Less of the value, which raises fewer questions."""
+def generalised(value: Known) -> Known:
+    """The value without its symbolic elements or its length, so that an op asks fewer questions."""
     if isinstance(value, Sizes):
         return Opaque(value.shape, value.dtype)
     return outline(value) if isinstance(value, list) and value else value

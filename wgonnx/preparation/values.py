@@ -99,20 +99,22 @@ def joined(values: Sequence[Known], size: Merge, element: Merge | None = None) -
 def _joined_tensors(tensors: Sequence[Tensor], size: Merge, element: Merge | None) -> Tensor:
     first = tensors[0]
     shape = [size(axis) for axis in zip(*(x.shape for x in tensors), strict=True)]
-    hosts = [x.host for x in tensors if x.host is not None and dim.same_shape(x.shape, shape)]
-    if element is not None and len(hosts) == len(tensors):
+    arrays = [
+        x.elements for x in tensors if x.elements is not None and dim.same_shape(x.shape, shape)
+    ]
+    if element is not None and len(arrays) == len(tensors):
         if len({_content(x) for x in tensors}) == 1:
             return first
         if first.dtype in SIZE_TYPES:
-            columns = zip(*(host.ravel().tolist() for host in hosts), strict=True)
+            columns = zip(*(array.ravel().tolist() for array in arrays), strict=True)
             elements = np.array([element(column) for column in columns], object)
-            return sizes(elements.reshape(hosts[0].shape), first.dtype)
+            return sizes(elements.reshape(arrays[0].shape), first.dtype)
     return Opaque(shape, first.dtype)
 
 
 def _content(x: Tensor) -> str | bytes:
-    assert x.host is not None
-    return str(x.host.tolist()) if x.host.dtype == object else x.host.tobytes()
+    assert x.elements is not None
+    return str(x.elements.tolist()) if x.elements.dtype == object else x.elements.tobytes()
 
 
 def common(outlines: Sequence[Outline]) -> Outline:
@@ -137,9 +139,9 @@ def resized(value: Known, change: Callable[[Dim], Dim]) -> Known:
     if isinstance(value, list):
         return [resized(item, change) for item in value] or value
     if isinstance(value, Sizes):
-        old = value.host.ravel().tolist()
+        old = value.elements.ravel().tolist()
         new = [change(size) for size in old]
-        array = np.array(new, object).reshape(value.host.shape)
+        array = np.array(new, object).reshape(value.elements.shape)
         return value if dim.same_shape(old, new) else sizes(array, value.dtype)
     if isinstance(value, Tensor):
         shape = [change(size) for size in value.shape]
@@ -154,5 +156,5 @@ def spelled(value: Known) -> str:
     if isinstance(value, list):
         return str([spelled(item) for item in value])
     if isinstance(value, Tensor):
-        return f"{value.dtype} {value.shape} {value.host is None or _content(value)!r}"
+        return f"{value.dtype} {value.shape} {value.elements is None or _content(value)!r}"
     return str(value)

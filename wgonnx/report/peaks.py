@@ -6,7 +6,8 @@ import math
 import time
 
 from wgonnx.gpu.adapters import is_software
-from wgonnx.gpu.device import Device, Layout, default_device
+from wgonnx.gpu.device import Device, default_device
+from wgonnx.gpu.pipelines import Layout
 from wgonnx.gpu.recorder import Command, Recorder
 
 ROUNDS, ROUND_SECONDS = 7, 0.05
@@ -61,8 +62,8 @@ def _seconds(
 fn main(@builtin(global_invocation_id) id: vec3u) {{{body}
 }}"""
     layout = Layout(has_sizes=False, writable=(True,), has_steps=False, in_range=True)
-    with device.guarded():
-        pipeline, recorder = device.pipeline("peak", source, layout), Recorder(device)
+    with device.in_use():
+        pipeline, recorder = device.pipelines.get("peak", source, layout), Recorder(device)
         group = device.bind_group(layout, None, [device.buffer(size)])
         command = Command(pipeline, group, invocations // LANES, 1, None, 0, None)
 

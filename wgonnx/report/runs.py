@@ -34,7 +34,7 @@ def run_of(session: Session) -> Run:
 def untuned(model: Path | bytes, **options: Any) -> Session:
     """A session with the built-in variants, whatever the user has tuned."""
     session = Session(model, **options)
-    session._machine.target = replace(session._machine.target, chooser=None)
+    session._program.choose_with(None)
     return session
 
 

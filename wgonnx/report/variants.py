@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from wgonnx.profiling import timed
 from wgonnx.report.runs import TIMED_SECONDS, untuned
 from wgonnx.report.workloads import WARM_UP_RUNS, Recipe, Values
-from wgonnx.runtime.choices import Choices, Problem
+from wgonnx.tuning.choices import Choices, Problem
 from wgonnx.tuning.search import Picks, Search
 
 FEWEST_RUNS = 3
@@ -48,7 +48,8 @@ def default_timing(recipe: Recipe, runs: int = FEWEST_RUNS, precision: str = "fl
 def best_timing(recipe: Recipe, budget: float) -> Finding:
     """Try variants for `budget` seconds. The tuner checks each one's result, and its win twice."""
     bench = _Bench(recipe)
-    choices = Choices(bench.machine.device, bench.machine.target.family)
+    context = bench.program.context
+    choices = Choices(context.recorder.device, context.options.target.family)
     choices.ignore_disk()
     search = Search(bench.program, bench.run, choices)
     search.explore(time.monotonic(), budget, lambda _: None)
@@ -66,7 +67,7 @@ class _Bench:
     def __init__(self, recipe: Recipe, precision: str = "float32") -> None:
         self._workload = workload = recipe()
         self._session = untuned(workload.model, precision=precision)
-        self.machine, self.program = self._session._machine, self._session._program
+        self.program = self._session._program
         self._feeds = workload.feeds(-WARM_UP_RUNS) | workload.cache
         self._bytes = workload.weight_bytes + sum(x.nbytes for x in self._feeds.values())
         if workload.decodes:  # A cache that a run has left on the device has a layout of its own.
@@ -87,13 +88,13 @@ class _Bench:
             chosen[f"{kernel}: {variant!r}"] = None
             return variant
 
-        self.machine.target = replace(self.machine.target, chooser=choose)
+        self.program.choose_with(choose)
         self.program.forget_plans()
         y = self.run()["y"]
         deadline = time.monotonic() + TIMED_SECONDS
         totals: list[float] = []
         while len(totals) < runs or time.monotonic() < deadline:
-            clock, laps = timed(self.machine, self.run)
+            clock, laps = timed(self.program, self.run)
             totals.append(sum(lap.seconds for lap in laps))
         return Timing(
             self._workload.title,

@@ -1,261 +1,207 @@
-"""A schedule made ready for a device, with its pipelines, buffers and bind groups.
+"""A plan that is bound to a device, ready to replay.
 
 Pipelines are built once. When sizes change, only uniforms are rewritten. Buffers, and with them
-bind groups, are rebuilt when a tensor outgrows them, and then with room to grow further.
+bind groups, are rebuilt when a tensor outgrows them, and then with capacity to grow further.
 """
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from wgonnx.compiler import memory
-from wgonnx.compiler.fuse import Schedule, fuse
 from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.memory import Part
-from wgonnx.gpu.device import UNIFORM_ALIGNMENT, Buffer, Layout
+from wgonnx.compiler.plan import Made, Passed, Plan
+from wgonnx.compiler.signature import Fixed
+from wgonnx.compiler.stages import compile_tensor
+from wgonnx.gpu.device import UNIFORM_ALIGNMENT, Buffer
 from wgonnx.gpu.queue import COPY_DST, UNIFORM
-from wgonnx.gpu.recorder import WORK_PER_BYTE, WORK_PER_COMMAND, Command
-from wgonnx.progress import progress
-from wgonnx.runtime.machine import Machine
+from wgonnx.gpu.recorder import Command
+from wgonnx.runtime.context import Context
+from wgonnx.runtime.pool import ScratchPool
 from wgonnx.runtime.ring import Ring
-from wgonnx.runtime.values import Leaf, Lease, OnDevice, OnHost
-from wgonnx.tensor import Dim, Tensor, dim
-from wgonnx.tensor.leaves import Input
-from wgonnx.wgsl.shader import GRID_WIDTH, Dispatch, Shader
+from wgonnx.runtime.steps import Step
+from wgonnx.runtime.values import Datum, Lease, OnDevice, OnHost
+from wgonnx.tensor import Dim, Tensor, dtypes
+from wgonnx.tensor.sequences import map_leaves
 from wgonnx.wgsl.storage import Storage
-
-CACHED_BIND_GROUPS = 8
-"""For each dispatch whose buffers change between runs. A loop's body has one more per trip."""
-SUBMITS_PER_SLICE = 8
-"""A dispatch is sliced only past so many submits' worth of work: small slices idle a big GPU."""
-
-
-@dataclass(eq=False)
-class Step:
-    dispatch: Dispatch
-    shader: Shader
-    pipeline: Any
-    layout: Layout
-    parts: list[Part]
-    lent: list[Part]
-    """The parts whose buffers are only known once a run starts."""
-    uniforms: tuple[int, int]
-    """Where its sizes lie in the uniform buffer, in words: the start and the count."""
-    numbers: tuple[int, int, int]
-    """Where to find its workgroups, steps and work among the evaluated sizes."""
-    groups: dict[tuple[weakref.ref[Buffer], ...], Any] = field(default_factory=dict)
 
 
 class Executable:
-    """`on_host` has the numbers of the inputs that will arrive as arrays."""
+    def __init__(self, plan: Plan, context: Context) -> None:
+        self.plan, memory, pool = plan, plan.memory, context.pool
+        self.schedule = schedule = memory.shaders.schedule
+        self.rings: dict[str | int, Ring] = defaultdict(lambda: Ring(pool))
+        """For the host's work at its pause."""
+        self._outputs = {s: Ring(pool, halved=s.halved) for s in schedule.outputs}
+        compute = partial(stored, context=context)
+        self.weights = context.weights.load(memory.weights, context.transfers, compute)
 
-    def __init__(
-        self, machine: Machine, schedule: Schedule, guards: Guards, on_host: Collection[int]
-    ) -> None:
-        self.machine, self.schedule = machine, schedule
         self._dims: dict[Dim, int] = {}
+        """Every size that a run needs, with its place in `_sizes`."""
         self._words: list[int] = []
-        self._ranges: dict[tuple[Dim, ...], int] = {}
-
-        used = dict.fromkeys(s for _, shader in schedule.steps for s, _ in shader.buffers)
-        inputs = {s: s.tensor.number for s in used if isinstance(s.tensor, Input)}
-        self._feeds = {s: number for s, number in inputs.items() if number in on_host}
-        self._borrowed = {s: number for s, number in inputs.items() if number not in on_host}
-        self._rings = {s: Ring(machine, halved=s.halved) for s in schedule.outputs}
-        weights = [storage for storage in used if storage.weight]
-        with progress("Loading weights", sum(int(s.bytes) for s in weights)) as advance:
-            self._weights = {s: machine.weight(s, self._precompute, advance) for s in weights}
-        self.slots = memory.share(schedule, apart={*self._borrowed, *self._rings})
-        self._bytes = {
-            storage: [self._number(storage.part_size(part)) for part in range(storage.parts)]
-            for storage in used
-        }
-        self.steps = [self._prepare(dispatch, shader) for dispatch, shader in schedule.steps]
-        self._may_fault = any(shader.has_faults for _, shader in schedule.steps)
-        self._evaluate = guards.evaluator(list(self._dims))
-        self._first = tuple(guards.symbols.values())
-
         self._uniforms: Buffer | None = None
-        if self._words:
-            self._uniforms = machine.device.buffer(4 * len(self._words), UNIFORM | COPY_DST)
+        self.steps = self._bind(context)
+        self._counts = [self._places(step.counts) for step in self.steps]
+        self._bytes = {
+            storage: self._places(map(storage.part_size, range(storage.parts)))
+            for storage in (*self._outputs, *(s for slot in memory.slots for s, _ in slot))
+        }
+        self._appends = [(*append[:2], self._places(append[2:])) for append in schedule.appends]
+        self._may_fault = any(step.shader.has_faults for step in self.steps)
+        self._evaluate = plan.checker.evaluator(self._dims)
+        self._evaluate_ending = plan.checker.evaluator(plan.ending.dims)
+
         self._symbols: tuple[int, ...] | None = None
         self._sizes: list[int] = []
-        self._ample: list[int] = []
+        self._ending_sizes: list[int] = []
+        self._rounded: list[int] = []
         self._run = self._trips = self._most_trips = 0
         self._scratch: list[Buffer] | None = None
         self._buffers: dict[Part, Buffer] = {}
         self._commands: list[tuple[Step, Command]] = []
 
     def run(
-        self, symbols: tuple[int, ...], arguments: Sequence[Leaf], given: Mapping[int, Lease]
+        self, context: Context, symbols: tuple[int, ...], arguments: Sequence[Any]
+    ) -> tuple[list[Datum], dict[str, Datum]]:
+        """Record one run. Returns its results, and the values that are alive at its pause."""
+        leases = self.record(context, symbols, arguments)
+        sizes, ending = self._ending_sizes, self.plan.ending
+
+        def value(recipe: Fixed | Passed | Made) -> Any:
+            if not isinstance(recipe, Made):
+                return recipe if isinstance(recipe, Fixed) else arguments[recipe.argument]
+            dtype, shape, labels, source = recipe
+            if isinstance(source, int):
+                return OnDevice(leases[source], dtype, tuple(sizes[shape]), labels)
+            if source is None:
+                return OnHost(np.empty(sizes[shape], dtype), labels)
+            elements = dtypes.wrapped(sizes[source], dtype).reshape(sizes[shape])
+            return OnHost(elements, labels, is_sizes=True)
+
+        alive = {name: map_leaves(value, recipes) for name, recipes in ending.alive.items()}
+        return map_leaves(value, ending.results), alive
+
+    def record(
+        self, context: Context, symbols: tuple[int, ...], arguments: Sequence[Any]
     ) -> list[Lease]:
-        """Record one run, and return the buffers of the outputs. Some of those may be `given`."""
-        machine = self.machine
-        self._trips = self._trips + 1 if self._run == machine.runs else 0
-        self._run, self._most_trips = machine.runs, max(self._most_trips, self._trips)
+        """Record the dispatches, and return the buffers of the schedule's outputs."""
+        transfers, memory, outputs = context.transfers, self.plan.memory, self.schedule.outputs
+        self._trips = self._trips + 1 if self._run == context.pool.runs else 0
+        self._run, self._most_trips = context.pool.runs, max(self._most_trips, self._trips)
         if symbols != self._symbols:
-            self._resize(symbols)
-        placed = {self.schedule.outputs[number]: lease for number, lease in given.items()}
-        leases = {
-            storage: ring.take(self._needed(storage), self._roomy(storage))
-            for storage, ring in self._rings.items()
-            if storage not in placed
+            self._resize(context, symbols)
+        extended = {
+            outputs[output]: transfers.extend(arguments[argument], *self._values(places))
+            for output, argument, places in self._appends
         }
-        machine.spoil(self._scratch or ())
-        machine.spoil(buffer for lease in leases.values() for buffer in lease.buffers)
-        leases.update(placed)
-        for storage, number in self._feeds.items():
-            feed = arguments[number]
-            assert isinstance(feed, OnHost)
+        leases = {
+            storage: ring.take(self.needed(storage), self._capacity(storage))
+            for storage, ring in self._outputs.items()
+            if storage not in extended
+        }
+        transfers.poison(self._scratch or ())
+        transfers.poison(buffer for lease in leases.values() for buffer in lease.buffers)
+        leases |= extended
+        for storage, number in memory.uploaded.items():
             buffers = [self._buffers[storage, part] for part in range(storage.parts)]
-            machine.upload(buffers, storage.encode(feed.array))
-        for storage, number in self._borrowed.items():
-            argument = arguments[number]
-            assert isinstance(argument, OnDevice)
-            leases[storage] = machine.plain(argument)
-        machine.may_fault |= self._may_fault
-        machine.recorder.dispatch(
+            transfers.upload(buffers, storage.encode(arguments[number].array))
+        for storage, number in memory.borrowed.items():
+            leases[storage] = transfers.plain(arguments[number])
+        if self._may_fault:
+            context.faults.expect()
+        bound = self._buffers, leases, self._most_trips
+        context.recorder.dispatch(
             [
-                command._replace(bind_group=self._group(step, leases)) if step.lent else command
+                command._replace(bind_group=step.group(*bound)) if step.lent else command
                 for step, command in self._commands
             ]
         )
-        return [leases[storage] for storage in self.schedule.outputs]
+        return [leases[storage] for storage in outputs]
 
-    def pool_use(self) -> tuple[int, int]:
-        """In the last run, the bytes that the shared buffers needed, and the most alive at once."""
-        alive = [0] * len(self.steps)
-        pooled = {storage for slot in self.slots for storage, _ in slot.parts}
-        for storage, (first, last) in memory.lifetimes(self.schedule).items():
-            for step in range(first, last + 1) if storage in pooled else ():
-                alive[step] += sum(self._needed(storage))
-        shared = sum(max(self._needed(s)[part] for s, part in slot.parts) for slot in self.slots)
-        return shared, max(alive, default=0)
+    def needed(self, storage: Storage) -> list[int]:
+        """The bytes of each part of an output or of a scratch tensor, at the present sizes."""
+        return self._values(self._bytes[storage])
 
-    def _number(self, value: Dim) -> int:
-        return self._dims.setdefault(value, len(self._dims))
+    def _capacity(self, storage: Storage) -> list[int]:
+        limit, rounded = storage.part_bytes, self._rounded
+        return [max(self._sizes[n], min(rounded[n], limit)) for n in self._bytes[storage]]
 
-    def _prepare(self, dispatch: Dispatch, shader: Shader) -> Step:
-        machine, kernel = self.machine, dispatch.kernel
-        parts = [(storage, part) for storage, _ in shader.buffers for part in range(storage.parts)]
-        writable = [writes for storage, writes in shader.buffers for _ in range(storage.parts)]
-        sizes = tuple(machine.fault_number(s) if isinstance(s, str) else s for s in shader.sizes)
-        if sizes and sizes not in self._ranges:
-            self._ranges[sizes] = len(self._words)
-            spare = [0] * (-len(sizes) % (UNIFORM_ALIGNMENT // 4))
-            self._words += map(self._number, [*sizes, *spare])
-        writable += [True] * shader.has_faults
-        layout = Layout(bool(sizes), tuple(writable), shader.has_steps, kernel.in_range)
-        traffic = sum(storage.bytes for storage, _ in shader.buffers)
-        work = kernel.work + WORK_PER_BYTE * traffic + WORK_PER_COMMAND
-        return Step(
-            dispatch,
-            shader,
-            machine.device.pipeline(dispatch.name, shader.source, layout),
-            layout,
-            parts,
-            lent=[part for part in parts if part[0] in self._rings or part[0] in self._borrowed],
-            uniforms=(self._ranges.get(sizes, 0), len(sizes)),
-            numbers=(
-                self._number(kernel.workgroups),
-                self._number(kernel.steps),
-                self._number(work),
-            ),
-        )
+    def _places(self, values: Iterable[Dim]) -> list[int]:
+        return [self._dims.setdefault(value, len(self._dims)) for value in values]
 
-    def _precompute(self, constant: Tensor) -> Lease:
-        guards = Guards()
-        with dim.consulting(guards):
-            schedule = fuse([constant], self.machine.target, precompute=False)
-            return Executable(self.machine, schedule, guards, ()).run((), (), {})[0]
+    def _values(self, places: Iterable[int]) -> list[int]:
+        return [self._sizes[place] for place in places]
 
-    def _resize(self, symbols: tuple[int, ...]) -> None:
-        self._symbols = None  # Until all is in place, in case we are interrupted.
-        self._sizes = sizes = self._evaluate(*symbols)
+    def _bind(self, context: Context) -> list[Step]:
+        """Shaders with the same sizes share a range of the uniform buffer."""
+        memory, offsets = self.plan.memory, dict[tuple[Dim | str, ...], int]()
+        for _, shader in memory.shaders.steps:
+            if shader.sizes and shader.sizes not in offsets:
+                offsets[shader.sizes] = 4 * len(self._words)
+                words = [
+                    context.faults.number(n) if isinstance(n, str) else n for n in shader.sizes
+                ]
+                self._words += self._places(words + [0] * (-len(words) % (UNIFORM_ALIGNMENT // 4)))
+        ranges = {}
+        if offsets:
+            buffer = context.recorder.device.buffer(4 * len(self._words), UNIFORM | COPY_DST)
+            ranges = {
+                sizes: (buffer, at, -(-len(sizes) // 4) * 16) for sizes, at in offsets.items()
+            }
+            self._uniforms = buffer
+        lent = {*self._outputs, *memory.borrowed}
+        return [Step(d, s, context, ranges.get(s.sizes), lent) for d, s in memory.shaders.steps]
+
+    def _resize(self, context: Context, symbols: tuple[int, ...]) -> None:
+        self._symbols = None  # Until all is in place, in case we are stopped.
+        self._sizes, self._ending_sizes = self._evaluate(*symbols), self._evaluate_ending(*symbols)
         # A size that has changed once will change again, so it is rounded up to a power of two.
-        rounded = [
-            now if now == first else 1 << (now - 1).bit_length()
-            for now, first in zip(symbols, self._first, strict=True)
-        ]
+        pairs = zip(symbols, self.plan.checker.traced, strict=True)
+        rounded = [now if now == first else 1 << (now - 1).bit_length() for now, first in pairs]
         try:
-            self._ample = self._evaluate(*rounded)
+            self._rounded = self._evaluate(*rounded)
         except ZeroDivisionError:  # The guards say nothing about the rounded values.
-            self._ample = sizes
-        needed = [max(sizes[self._bytes[s][part]] for s, part in slot.parts) for slot in self.slots]
+            self._rounded = self._sizes
         if self._scratch is None or any(
-            b.size < n for b, n in zip(self._scratch, needed, strict=True)
+            self._sizes[self._bytes[storage][part]] > buffer.size
+            for slot, buffer in zip(self.plan.memory.slots, self._scratch, strict=True)
+            for storage, part in slot
         ):
-            self._allocate()
+            self._allocate(context.pool)
         if self._uniforms:
-            words = np.array([size % 2**32 for size in sizes], np.uint32)[self._words]
-            self.machine.recorder.write(self._uniforms, words)
-        busy = [step for step in self.steps if sizes[step.numbers[0]]]
-        self._commands = [(step, self._command(step)) for step in busy]
+            words = np.array([size % 2**32 for size in self._sizes], np.uint32)[self._words]
+            context.recorder.write(self._uniforms, words)
+        self._commands, sizes = [], self._sizes
+        for step, (workgroups, steps, work) in zip(self.steps, self._counts, strict=True):
+            if sizes[workgroups]:
+                group = None if step.lent else step.group(self._buffers, {}, 0)
+                command = step.command(group, sizes[workgroups], sizes[steps], sizes[work])
+                self._commands.append((step, command))
         self._symbols = symbols
 
-    def _command(self, step: Step) -> Command:
-        device = self.machine.device
-        workgroups, steps, work = (self._sizes[number] for number in step.numbers)
-        pipeline, group = step.pipeline, None if step.lent else self._group(step, {})
-        columns, rows = min(workgroups, GRID_WIDTH), -(-workgroups // GRID_WIDTH)
-        repeats = (steps, 1) if step.layout.has_steps else None
-        slices = min(-(-work // (SUBMITS_PER_SLICE * device.work_per_submit)), workgroups)
-        if slices > 1:
-            layout = replace(step.layout, has_steps=True)
-            pipeline = device.pipeline(step.dispatch.name, step.shader.sliced_source, layout)
-            columns, rows = min(-(-workgroups // min(slices, GRID_WIDTH)), GRID_WIDTH), 1
-            repeats, work = (steps, -(-workgroups // columns)), work * columns // workgroups
-        return Command(pipeline, group, columns, rows, repeats, work, step.dispatch)
-
-    def _allocate(self) -> None:
+    def _allocate(self, pool: ScratchPool) -> None:
         self._scratch, self._buffers, self._commands = None, {}, []
         for step in self.steps:
             step.groups.clear()
-        sizes = [max(self._roomy(s)[part] for s, part in slot.parts) for slot in self.slots]
-        scratch = self.machine.scratch(sizes)
-        for slot, buffer in zip(self.slots, scratch, strict=True):
-            self._buffers.update(dict.fromkeys(slot.parts, buffer))
-        for storage, lease in self._weights.items():
+        slots = self.plan.memory.slots
+        scratch = pool.take([max(self._capacity(s)[part] for s, part in slot) for slot in slots])
+        for slot, buffer in zip(slots, scratch, strict=True):
+            self._buffers.update(dict.fromkeys(slot, buffer))
+        for storage, lease in self.weights.items():
             self._buffers.update({(storage, n): b for n, b in enumerate(lease.buffers)})
         self._scratch = scratch
 
-    def _needed(self, storage: Storage) -> list[int]:
-        return [self._sizes[number] for number in self._bytes[storage]]
 
-    def _roomy(self, storage: Storage) -> list[int]:
-        return [
-            max(self._sizes[number], min(self._ample[number], storage.part_bytes))
-            for number in self._bytes[storage]
-        ]
-
-    def _group(self, step: Step, leases: dict[Storage, Lease]) -> Any:
-        lent = {(storage, part): leases[storage].buffers[part] for storage, part in step.lent}
-        groups = step.groups
-        if (group := groups.get(tuple(map(weakref.ref, lent.values())))) is None:
-            buffers = [lent.get(part) or self._buffers[part] for part in step.parts]
-            buffers += [self.machine.fault_flag] * step.shader.has_faults
-            start, count = step.uniforms
-            sizes = None
-            if count and self._uniforms:
-                sizes = self._uniforms, 4 * start, -(-count // 4) * 16
-            group = self.machine.device.bind_group(step.layout, sizes, buffers)
-            if len(groups) >= CACHED_BIND_GROUPS + self._most_trips:
-                groups.clear()
-            # A bind group keeps its buffers' memory alive, so it must go when they do.
-            forget = _forgetting(weakref.ref(step))
-            groups[tuple(weakref.ref(buffer, forget) for buffer in lent.values())] = group
-        return group
-
-
-def _forgetting(owner: weakref.ref[Step]) -> Any:
-    def forget(dead: weakref.ref[Buffer]) -> None:
-        if (step := owner()) is not None:
-            for key in [key for key in list(step.groups) if dead in key]:
-                step.groups.pop(key, None)
-
-    return forget
+def stored(
+    x: Tensor, context: Context, *arguments: OnDevice, guards: Guards | None = None
+) -> Lease:
+    """Compute one lowered tensor, with a plan that is used once."""
+    plan = compile_tensor(x, guards or Guards(), context.options)
+    (lease,) = Executable(plan, context).record(context, plan.checker.traced, arguments)
+    context.recorder.submit()
+    return lease

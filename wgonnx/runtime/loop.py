@@ -7,56 +7,52 @@ if its condition, or a branch in its body, depends on data.
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from wgonnx import stops
+from wgonnx.compiler.pauses import RunLoop
 from wgonnx.errors import ModelError
-from wgonnx.gpu import stops
 from wgonnx.model import Graph, Node
-from wgonnx.runtime.machine import Machine
-from wgonnx.runtime.plan import Runner
 from wgonnx.runtime.ring import Ring
-from wgonnx.runtime.sequences import bundled
 from wgonnx.runtime.stack import Stack, alike
-from wgonnx.runtime.values import Datum, OnDevice, OnHost, varying
+from wgonnx.runtime.transfers import Transfers
+from wgonnx.runtime.values import Datum, OnDevice, OnHost, bundled, varying
 from wgonnx.tensor import dtypes
 from wgonnx.tensor.leaves import MAX_SIZES
+from wgonnx.tensor.queries import trip_inputs
+from wgonnx.text import shape_text
 
 _COUNTERS = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
 _GOING = OnHost(np.array(True), (), is_sizes=True)
 
 
-class Loop:
-    """Called with the trip count, the condition, the carried values, and those of `extras`.
+class LoopDriver:
+    """`run` runs a graph on a state. `rings` keeps buffers from one run of the loop to the next."""
 
-    After no trips at all, the scan outputs are None: only a trace can tell their types.
-    """
+    def __init__(
+        self,
+        node: Node,
+        run: Callable[[Graph, Mapping[str, Datum]], list[Datum]],
+        transfers: Transfers,
+        rings: Mapping[str | int, Ring],
+    ) -> None:
+        self.node, self._run, self._transfers, self._rings = node, run, transfers, rings
 
-    def __init__(self, machine: Machine, node: Node, body: Graph, extras: Sequence[str]) -> None:
-        self.node, self.body, self.extras = node, body, extras
-        self._machine = machine
-        self._read = {name for inner in body.nodes for name in inner.reads}
-        self._read.update(info.name for info in body.outputs)
-        self._rings: dict[str | int, Ring] = defaultdict(lambda: Ring(machine))
-        """By the name of a value from outside, or by the number of a scan output."""
-
-    def __call__(
-        self, runner: Runner, arguments: list[Any], alive: Mapping[str, Datum]
-    ) -> list[Datum]:
-        machine, body = self._machine, self.body
-        trips, going, carried, *extras = arguments
-        outside = {**alive, **dict(zip(self.extras, extras, strict=True))}
+    def drive(self, loop: RunLoop, operands: list[Any], alive: Mapping[str, Datum]) -> list[Datum]:
+        """After no trips at all, the scan outputs are None: only a trace can tell their types."""
+        body, (trips, going, carried, *extras) = loop.body, operands
+        outside = {**alive, **dict(zip(loop.extras, extras, strict=True))}
         around = {n: self._resident(n, outside[n]) for n in body.captures if n in outside}
         # Exporters carry values that never change, so these too are uploaded only once.
         pairs = zip(body.inputs[2:], carried, strict=True)
         carried = [self._resident(info.name, _carried(datum)) for info, datum in pairs]
         count = len(carried)
         stacks = [
-            Stack(machine, self._rings[number], f"trips_{info.name}")
+            Stack(self._transfers, self._rings[number], f"trips_{info.name}")
             for number, info in enumerate(body.outputs[1 + count :])
         ]
         limit, condition = self._scalars([trips, going])
@@ -66,13 +62,10 @@ class Loop:
             if condition is not None and not condition:
                 break
             stops.check()
-            values = [OnHost(np.array(trip, np.int64), (), is_sizes=True), _GOING, *carried]
-            state = {
-                info.name: value
-                for info, value in zip(body.inputs, values, strict=True)
-                if info.name in self._read
-            }
-            verdict, *results = runner.run(body, state | around)
+            counter = OnHost(np.array(trip, np.int64), (), is_sizes=True)
+            inputs: dict[str, Datum] = trip_inputs(body, counter, _GOING, carried)
+            state = {name: x for name, x in inputs.items() if name in body.last_uses}
+            going, *results = self._run(body, state | around)
             carried = [
                 _following(old, _carried(new), info.name)
                 for old, new, info in zip(carried, results, body.inputs[2:], strict=False)
@@ -80,11 +73,11 @@ class Loop:
             for stack, row in zip(stacks, results[count:], strict=True):
                 self._append(stack, varying(row))
             if trip + 1 != limit:
-                (condition,) = self._scalars([verdict])
+                (condition,) = self._scalars([going])
         return [*carried, *(stack.result() for stack in stacks)]
 
     def _scalars(self, data: list[Datum]) -> list[Any]:
-        arrays = self._machine.download(data)
+        arrays = self._transfers.download(data)
         if not all(array is None or np.size(array) == 1 for array in arrays):
             raise ModelError(f"{self.node}: the trip count and the condition must be single values")
         return [None if array is None else np.asarray(array).item() for array in arrays]
@@ -96,17 +89,18 @@ class Loop:
         if datum.array.size <= MAX_SIZES or datum.dtype.hasobject:
             return _counter(datum)
         data = dtypes.convert(datum.array, dtypes.on_device(datum.dtype))
-        room = 1 << (data.nbytes - 1).bit_length()
-        needed, ample = self._machine.split(data.nbytes), self._machine.split(room)
-        lease = self._rings[name].take(needed, ample[: len(needed)])
-        self._machine.upload(lease.buffers, data)
+        needed, wanted = map(
+            self._transfers.split, (data.nbytes, 1 << (data.nbytes - 1).bit_length())
+        )
+        lease = self._rings[name].take(needed, wanted[: len(needed)])
+        self._transfers.upload(lease.buffers, data)
         return OnDevice(lease, datum.dtype, datum.shape, datum.labels)
 
     def _append(self, stack: Stack, row: Datum) -> None:
         if not isinstance(row, OnHost | OnDevice):
             raise ModelError(f"{self.node}: a scan output must be a tensor")
         if stack.first and not alike(stack.first, row):
-            old, new = (f"{dtypes.name(x.dtype)} {list(x.shape)}" for x in (stack.first, row))
+            old, new = (f"{dtypes.name(x.dtype)} {shape_text(x.shape)}" for x in (stack.first, row))
             raise ModelError(f"{self.node}: a scan output changes between trips, {old} to {new}")
         stack.append(row)
 

@@ -1,92 +1,95 @@
-"""Runs a graph as a chain of plans, tracing a new one wherever no cached plan holds."""
+"""Runs a graph as a chain of plans, compiling a new one wherever no cached plan holds."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
-from functools import partial
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
-from wgonnx.compiler.guards import Guards
-from wgonnx.compiler.trace import Cursor, Weights
-from wgonnx.errors import WgonnxError
+from wgonnx.compiler.capture import Request
+from wgonnx.compiler.plan import Kept
+from wgonnx.compiler.signature import Signature, describe
+from wgonnx.compiler.stages import compile_plan
+from wgonnx.compiler.trace import Cursor, Environment
+from wgonnx.gpu.recorder import Recorder
 from wgonnx.model import Graph
-from wgonnx.runtime.capture import Capture
-from wgonnx.runtime.machine import Machine
-from wgonnx.runtime.plan import Plan
-from wgonnx.runtime.signature import Signature
+from wgonnx.ops.registry import Operators
+from wgonnx.runtime.context import Context
+from wgonnx.runtime.executable import Executable
+from wgonnx.runtime.pauses import perform
 from wgonnx.runtime.values import Datum, OnDevice
-from wgonnx.tensor.dim import TooIntricateError
+from wgonnx.tensor.primitives import Chooser
 
 CACHED_SIGNATURES = 256
 SIGNATURES_PER_PAUSE = 4
-"""More room for each plan in a chain. With too little, every run would trace all of them anew."""
+"""More for each plan in a chain. With too few, every run would trace all of them anew."""
 PLANS_PER_SIGNATURE = 12
 
 
 class Program:
-    """`blame` is the error to raise when shapes do not fit."""
-
-    def __init__(self, machine: Machine, blame: type[WgonnxError]) -> None:
-        self.machine, self._blame = machine, blame
-        self._weights = Weights()
-        self._plans: OrderedDict[Hashable, list[Plan]] = OrderedDict()
+    def __init__(self, context: Context, operators: Operators) -> None:
+        self.context, self.operators = context, operators
+        self._environment = Environment(operators)
+        self._cache: OrderedDict[Hashable, list[Executable]] = OrderedDict()
         self._longest_chain = 0
 
     @property
-    def plans(self) -> list[Plan]:
-        return [plan for plans in self._plans.values() for plan in plans]
+    def executables(self) -> list[Executable]:
+        return [executable for alike in self._cache.values() for executable in alike]
 
-    def forget_plans(self) -> list[Plan]:
-        """Trace anew from now on. Weights stay on the device while the returned plans are held."""
-        plans = self.plans
-        self._plans.clear()
-        return plans
+    def forget_plans(self) -> list[Executable]:
+        """Compile anew from now on. Weights stay on the device while the result is held."""
+        executables = self.executables
+        self._cache.clear()
+        return executables
 
-    def run(
-        self, graph: Graph, state: Mapping[str, Datum], kept: tuple[int, ...] | None = None
-    ) -> list[Datum]:
-        """Record the graph's work. `state` has its inputs, and what it reads from outside.
+    def configure(self, **changes: Any) -> None:
+        """Take other `Options`. Plans that are compiled already stay as they are."""
+        self.context = replace(self.context, options=replace(self.context.options, **changes))
 
-        `kept` has the positions of the outputs that will stay on the device. It is None for a
-        graph whose outputs do not go to the user, such as the body of a loop.
-        """
+    def choose_with(self, chooser: Chooser | None) -> None:
+        self.configure(target=replace(self.context.options.target, chooser=chooser))
+
+    @contextmanager
+    def temporarily(self, recorder: Recorder | None = None) -> Iterator[None]:
+        """Undo any change of options afterwards. Meanwhile, record with this recorder."""
+        before = self.context
+        self.context = replace(before, recorder=recorder or before.recorder)
+        try:
+            yield
+        finally:
+            self.context = before
+
+    def run(self, graph: Graph, state: Mapping[str, Datum], kept: Kept = None) -> list[Datum]:
+        """Record the graph's work. `state` has its inputs, and what it reads from outside."""
         cursor: Cursor = ((graph, 0),)
-        pauses = 0
+        context, pauses = self.context, 0
         while True:
-            signature = Signature(state)
-            plan, symbols = self._plan(cursor, state, signature, kept)
-            results, alive = plan.run(symbols, signature.leaves)
-            if plan.pause is None:
+            signature, arguments = describe(state)
+            # Keeping changes a plan only if that lets something on the device grow in place.
+            on_host = kept and not any(isinstance(x, OnDevice) for x in arguments)
+            executable, symbols = self._executable(cursor, signature, () if on_host else kept)
+            results, alive = executable.run(context, symbols, arguments)
+            if (pause := executable.plan.ending.pause) is None:
                 return results
-            alive[plan.pause.answer] = plan.pause.action(self, results, alive)
-            cursor, state = plan.pause.cursor, alive
-            pauses += 1
+            answer = perform(pause, results, alive, context.transfers, executable.rings, self.run)
+            cursor, state, pauses = pause.cursor, alive | {pause.answer: answer}, pauses + 1
             self._longest_chain = max(self._longest_chain, pauses)
 
-    def _plan(
-        self,
-        cursor: Cursor,
-        state: Mapping[str, Datum],
-        signature: Signature,
-        kept: tuple[int, ...] | None,
-    ) -> tuple[Plan, tuple[int, ...]]:
-        # Keeping changes a plan only if that lets something on the device grow in place.
-        if kept and not any(isinstance(leaf, OnDevice) for leaf in signature.leaves):
-            kept = ()
-        key = cursor, signature.key, kept
-        plans = self._plans.setdefault(key, [])
-        self._plans.move_to_end(key)
-        if len(self._plans) > CACHED_SIGNATURES + SIGNATURES_PER_PAUSE * self._longest_chain:
-            self._plans.popitem(last=False)
-        for plan in plans:
-            if (symbols := plan.bind(signature)) is not None:
-                return plan, symbols
-        capture = partial(Capture, self.machine, self._weights, signature, self._blame)
-        try:
-            plan = capture(Guards()).plan(cursor, state, kept)
-        except TooIntricateError:
-            plan = capture(Guards(pins=True)).plan(cursor, state, kept)
-        plans[:] = [plan, *plans[: PLANS_PER_SIGNATURE - 1]]
-        symbols = plan.bind(signature)
-        assert symbols is not None
-        return plan, symbols
+    def _executable(
+        self, cursor: Cursor, signature: Signature, kept: Kept
+    ) -> tuple[Executable, tuple[int, ...]]:
+        key = cursor, signature.arguments, kept
+        alike = self._cache.setdefault(key, [])
+        self._cache.move_to_end(key)
+        if len(self._cache) > CACHED_SIGNATURES + SIGNATURES_PER_PAUSE * self._longest_chain:
+            self._cache.popitem(last=False)
+        for executable in alike:
+            if (symbols := executable.plan.checker.symbols_for(signature)) is not None:
+                return executable, symbols
+        request = Request(self._environment, cursor, signature, kept)
+        executable = Executable(compile_plan(request, self.context.options), self.context)
+        alike[:] = [executable, *alike[: PLANS_PER_SIGNATURE - 1]]
+        return executable, executable.plan.checker.traced

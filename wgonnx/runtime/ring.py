@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from wgonnx.gpu.device import Buffer
-from wgonnx.runtime.machine import Machine
+from wgonnx.runtime.pool import ScratchPool
 from wgonnx.runtime.values import Lease
 
 _Entry = tuple[int, tuple[Buffer, ...]]
@@ -26,8 +26,8 @@ class Ring:
     SPARES = 2
     """Of those that earlier runs' results still hold, only so many are waited for."""
 
-    def __init__(self, machine: Machine, *, halved: bool = False) -> None:
-        self._machine, self._halved = machine, halved
+    def __init__(self, pool: ScratchPool, *, halved: bool = False) -> None:
+        self._pool, self._halved = pool, halved
         self._ages = itertools.count()
         self._free: list[_Entry] = []
         """A heap."""
@@ -36,12 +36,12 @@ class Ring:
         self._returned: deque[_Loan] = deque()
         self._trimmed_in = -1
 
-    def take(self, needed: Sequence[int], ample: Sequence[int]) -> Lease:
-        """Free buffers of the `needed` sizes at least. New ones get the `ample` sizes."""
-        age, buffers = self._reuse(needed) or self._make(ample)
+    def take(self, needed: Sequence[int], wanted: Sequence[int]) -> Lease:
+        """Free buffers of the `needed` sizes at least. New ones get the `wanted` sizes."""
+        age, buffers = self._reuse(needed) or self._make(wanted)
         lease = Lease(buffers, ring=weakref.ref(self), halved=self._halved)
         loan = _Loan(lease, self._returned.append)
-        loan.age, loan.buffers, loan.run = age, buffers, self._machine.runs
+        loan.age, loan.buffers, loan.run = age, buffers, self._pool.runs
         self._lent[buffers] = loan
         return lease
 
@@ -65,12 +65,12 @@ class Ring:
         return None
 
     def _make(self, sizes: Sequence[int]) -> _Entry:
-        if (run := self._machine.runs) != self._trimmed_in:
+        if (run := self._pool.runs) != self._trimmed_in:
             self._trimmed_in = run
             earlier = [loan for loan in self._lent.copy().values() if loan.run != run]
             for loan in earlier[: -self.SPARES]:
                 self.forget(loan.buffers)
-        return next(self._ages), tuple(map(self._machine.device.buffer, sizes))
+        return next(self._ages), tuple(map(self._pool.device.buffer, sizes))
 
 
 class _Loan(weakref.ref[Lease]):

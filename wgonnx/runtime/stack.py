@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.runtime.machine import Machine
 from wgonnx.runtime.ring import Ring
+from wgonnx.runtime.transfers import Transfers
 from wgonnx.runtime.values import Lease, OnDevice, OnHost
 from wgonnx.tensor import dtypes
 
@@ -17,8 +17,8 @@ from wgonnx.tensor import dtypes
 class Stack:
     """`label` names the new axis. The buffers come from `ring`, so a second run makes none."""
 
-    def __init__(self, machine: Machine, ring: Ring, label: str) -> None:
-        self._machine, self._ring, self._label = machine, ring, label
+    def __init__(self, transfers: Transfers, ring: Ring, label: str) -> None:
+        self._transfers, self._ring, self._label = transfers, ring, label
         self.first: OnHost | OnDevice | None = None
         self._lease = Lease(())
         self._rows = 0
@@ -45,17 +45,17 @@ class Stack:
         return OnDevice(self._lease, first.dtype, shape, labels)
 
     def _store(self, row: OnHost | OnDevice) -> None:
-        machine, stored = self._machine, dtypes.on_device(row.dtype)
+        transfers, stored = self._transfers, dtypes.on_device(row.dtype)
         size = math.prod(row.shape) * stored.itemsize
         used = (self._rows - 1) * size
         if used + size > sum(buffer.size for buffer in self._lease.buffers):
-            old, parts = self._lease, machine.split(1 << (used + size - 1).bit_length())
+            old, parts = self._lease, transfers.split(1 << (used + size - 1).bit_length())
             self._lease = self._ring.take(parts, parts)
-            machine.copy(old.buffers, self._lease.buffers, 0, used)
+            transfers.copy(old.buffers, self._lease.buffers, 0, used)
         if isinstance(row, OnHost):
-            machine.upload(self._lease.buffers, dtypes.convert(row.array, stored), used)
+            transfers.upload(self._lease.buffers, dtypes.convert(row.array, stored), used)
         else:
-            machine.copy(machine.plain(row).buffers, self._lease.buffers, used, size)
+            transfers.copy(transfers.plain(row).buffers, self._lease.buffers, used, size)
 
 
 def alike(first: OnHost | OnDevice, second: OnHost | OnDevice) -> bool:

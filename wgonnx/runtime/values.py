@@ -5,23 +5,19 @@ from __future__ import annotations
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from wgonnx.compiler.signature import Fixed, Form, Labels
 from wgonnx.gpu.device import Buffer
-from wgonnx.tensor import Tensor, dtypes
-from wgonnx.tensor.core import fingerprint
+from wgonnx.tensor import dtypes
 from wgonnx.tensor.dtypes import SEQUENCE, DType
+from wgonnx.tensor.sequences import map_leaves
 
 if TYPE_CHECKING:
     from wgonnx.runtime.ring import Ring
-
-Labels: TypeAlias = tuple[str | None, ...]
-"""For each axis, a name if its size may change from run to run."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +30,10 @@ class OnHost:
     """Whether it came from shape arithmetic, and so stays on the host."""
 
     @property
+    def form(self) -> Form:
+        return "sizes" if self.is_sizes else "array"
+
+    @property
     def dtype(self) -> DType:
         return self.array.dtype
 
@@ -42,10 +42,10 @@ class OnHost:
         return self.array.shape
 
 
-class Room:
+class Capacity:
     """Spare capacity: a tensor lies in `runs` equal pieces, which start `pitch` bytes apart.
 
-    The tensors that share a room are each a beginning of the next, so only the longest may grow.
+    Caches that share a buffer are prefixes of one another, so only the longest may grow.
     """
 
     def __init__(self, runs: int, filled: int, pitch: int) -> None:
@@ -54,7 +54,7 @@ class Room:
         self._lock = threading.Lock()
 
     def claim(self, start: int, stop: int) -> bool:
-        """Take these bytes of each run, unless somebody has been there first."""
+        """Take these bytes of each run, unless another cache has grown into them."""
         with self._lock:
             if free := start == self._filled:
                 self._filled = stop
@@ -66,7 +66,7 @@ class Lease:
     """A claim on buffers. While it lives, no plan overwrites what they hold."""
 
     buffers: tuple[Buffer, ...]
-    room: Room | None = None
+    capacity: Capacity | None = None
     ring: weakref.ref[Ring] | None = None
     halved: bool = False
     """Whether they hold float16 at two bytes an element, and not in a word each."""
@@ -85,21 +85,14 @@ class OnDevice:
     labels: Labels
 
     @property
+    def form(self) -> Form:
+        return "halved buffers" if self.lease.halved else "buffers"
+
+    @property
     def bytes(self) -> int:
         if self.lease.halved:
             return -(-math.prod(self.shape) // 2) * 4
         return math.prod(self.shape) * dtypes.on_device(self.dtype).itemsize
-
-
-@dataclass(frozen=True, eq=False)
-class Fixed:
-    """A constant. The next plan traces on with the tensor itself."""
-
-    tensor: Tensor
-
-    @cached_property
-    def key(self) -> object:
-        return fingerprint(self.tensor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +102,7 @@ class Bundle:
     items: tuple[OnHost | OnDevice, ...]
     dtype = SEQUENCE
     labels = ("length",)
+    form = "bundle"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -119,28 +113,21 @@ Leaf: TypeAlias = OnHost | OnDevice | Fixed | Bundle
 Datum: TypeAlias = Leaf | list["Datum"] | None
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Apply a function to every tensor in nested sequences and optionals."""
-    if isinstance(tree, list):
-        return [map_leaves(function, item) for item in tree]
-    return None if tree is None else function(tree)
-
-
 def varying(datum: Any) -> Any:
     """A small constant as an argument, so that the plan that takes it holds for others too."""
-    if isinstance(datum, Fixed) and (array := datum.tensor.host) is not None:
+    if isinstance(datum, Fixed) and (array := datum.tensor.elements) is not None:
         return OnHost(array, (None,) * array.ndim)
     return datum
+
+
+def bundled(datum: Datum) -> Datum:
+    """A list of tensors as a bundle. Anything else stays as it is."""
+    if not isinstance(datum, list):
+        return datum
+    tensors = tuple(item for item in map(varying, datum) if isinstance(item, OnHost | OnDevice))
+    return Bundle(tensors) if len(tensors) == len(datum) else datum
 
 
 def unbundled(tree: Any) -> Any:
     """The same values, with a list in the place of each bundle."""
     return map_leaves(lambda leaf: list(leaf.items) if isinstance(leaf, Bundle) else leaf, tree)
-
-
-def leaves_of(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, list):
-        for item in tree:
-            yield from leaves_of(item)
-    elif tree is not None:
-        yield tree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -53,14 +53,14 @@ def _run(case: Case, number: int) -> Outcome:
 
     try:
         session = Session(case.model)
-        machine = session._machine
-        machine.target, machine.poison = replace(machine.target, chooser=choose), True
+        session._program.choose_with(choose)
+        session._program.configure(poison=True)
         results = _results(session, case)
     except WgonnxError as error:
         outcome.fault = f"{type(error).__name__}: {error}"
         return outcome
-    steps = (step for plan in session._program.plans for step in plan.executable.steps)
-    outcome.templates = {step.dispatch.kernel.template for step in steps}
+    steps = (step for executable in session._program.executables for step in executable.steps)
+    outcome.templates = {str(step.dispatch.kernel.template) for step in steps}
     outcome.error = departure(results, case.answer)
     if outcome.error > case.tolerance:
         outcome.fault = f"the error is {outcome.error:.1e}, and {case.tolerance:g} is allowed"

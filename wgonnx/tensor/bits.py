@@ -30,8 +30,8 @@ def reinterpret(x: Tensor, dtype: DType) -> Tensor:
     """The same bits as another type of the same width."""
     if x.dtype == dtype:
         return x
-    if x.constant and x.host is not None and dtypes.bits(dtype) >= 8 and dtype != dtypes.BOOL:
-        return constant(x.host.view(dtype))
+    if x.constant and x.elements is not None and dtypes.bits(dtype) >= 8 and dtype != dtypes.BOOL:
+        return constant(x.elements.view(dtype))
     return from_bits(_bits_of(x) if dtypes.is_float(x.dtype) else x, dtype)
 
 

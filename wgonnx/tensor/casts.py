@@ -68,7 +68,7 @@ def _cast_to(dtype: DType) -> Function:
     return _conversion(
         dtype,
         _ROUNDINGS.get(dtype, "{}"),
-        host=lambda array: dtypes.convert(array, dtype),
+        arrays=lambda array: dtypes.convert(array, dtype),
         sizes=cast_size if dtype in (BOOL, INT32, INT64) else None,
     )
 
@@ -86,11 +86,11 @@ def _cast_to_minifloat(dtype: DType, saturate: bool) -> Function:
     if info.bits < 8:
         rounding = f"without_nan({rounding})"
 
-    def host(array: Any) -> Any:
+    def on_arrays(array: Any) -> Any:
         floats = array.astype(FLOAT32)
         return dtypes.convert(np.clip(floats, -largest, largest) if saturate else floats, dtype)
 
-    return _conversion(dtype, rounding, host=host)
+    return _conversion(dtype, rounding, arrays=on_arrays)
 
 
 @cache

@@ -16,19 +16,41 @@ from typing import Any, Self, TypeAlias
 
 from numpy.typing import DTypeLike, NDArray
 
-from wgonnx.errors import require, require_fit
+from wgonnx import stops
+from wgonnx.errors import EXPECTED, as_bug, require, require_fit
 from wgonnx.tensor import dim, dtypes
 from wgonnx.tensor.dim import Dim, Shape
 from wgonnx.tensor.dtypes import DType
+from wgonnx.text import shape_text
 
 ORIGIN: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 """The ONNX nodes on whose behalf tensors are being made, for profiles and plans."""
 
 
+class OnBehalfOf:
+    """While this is entered, new tensors and any bug are attributed to these nodes."""
+
+    def __init__(self, origin: tuple[str, ...]) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        stops.check()
+        self._token = ORIGIN.set(self._origin)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        ORIGIN.reset(self._token)
+        if isinstance(error, Exception) and not isinstance(error, EXPECTED):
+            raise as_bug(error, nodes_text(self._origin)) from error
+
+
+def nodes_text(origin: Sequence[str]) -> str:
+    return f"node{'s' * (len(origin) > 1)} {', '.join(map(repr, origin))}" if origin else ""
+
+
 class Tensor:
     """Subclasses say where the elements come from."""
 
-    host: NDArray[Any] | None = None
+    elements: NDArray[Any] | None = None
     """The elements, if the host knows them. Symbolic sizes come as an array of `Dim` objects."""
 
     __array_ufunc__ = None  # Makes `numpy_scalar * tensor` call our operators.
@@ -56,7 +78,7 @@ class Tensor:
         return twin
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({dtypes.name(self.dtype)} {dim.show(self.shape)})"
+        return f"{type(self).__name__}({dtypes.name(self.dtype)} {shape_text(self.shape)})"
 
     def __bool__(self) -> bool:
         raise TypeError("a lazy tensor has no truth value; test `is None`, or use `where`")
@@ -128,7 +150,7 @@ class Tensor:
         """Consecutive slices that make up an axis."""
         size = self.shape[self.axis(axis)]
         fits = all(count >= 0 for count in counts) and sum(counts) == size
-        require_fit(fits, f"cannot split an axis of size {size} into {dim.show(counts)}")
+        require_fit(fits, f"cannot split an axis of size {size} into {shape_text(counts)}")
         starts = accumulate(counts, initial=0)
         return [self.slice(axis, start, n) for start, n in zip(starts, counts, strict=False)]
 
@@ -278,11 +300,8 @@ class Rewriter:
             sources = tuple(self._done[source] for source in old.sources)
             key = (type(old), old.shape, old.dtype, old.details, sources)
             if (new := self._alike.get(key)) is None:
-                token = ORIGIN.set(old.origin)
-                try:
+                with OnBehalfOf(old.origin):
                     new = self._rule(old if sources == old.sources else old.rebuilt(sources))
-                finally:
-                    ORIGIN.reset(token)
                 self._alike[key] = self._done[new] = new
             self._done[old] = new
         return [self._done[root] for root in roots]

@@ -3,7 +3,7 @@
 A `Dim` is a plain `int` or an `Expr`, a polynomial over atoms such as `seq` or `(h + 1) // 2`.
 Expressions are interned, so equal polynomials are one object and `same` is an identity test.
 
-An `Expr` behaves like the integer it stands for. A comparison that its bounds do not settle is
+An `Expr` behaves like the integer it stands for. A comparison that its bounds do not decide is
 put to the current `Oracle`, which looks at the present value and leaves a guard:
 
     if seq > 512: ...    # False today; the plan now holds only while seq <= 512
@@ -366,11 +366,6 @@ def _multiply(a: Dim, b: Dim) -> Dim:
             monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
             terms[monomial] = terms.get(monomial, 0) + left_coefficient * right_coefficient
     return from_terms(terms)
-
-
-def show(shape: Iterable[object]) -> str:
-    """A shape as messages print it: [batch, 3, 224]."""
-    return f"[{', '.join(map(str, shape))}]"
 
 
 from wgonnx.tensor import division  # noqa: E402 (it builds on the above)

@@ -16,6 +16,8 @@ import onnx
 from numpy.typing import DTypeLike, NDArray
 
 from wgonnx.errors import ModelError, UnsupportedError
+from wgonnx.tensor import dim
+from wgonnx.tensor.dim import Dim
 
 DType: TypeAlias = np.dtype[Any]
 Kind = Literal["f32", "i32", "u32", "i64", "u64", "bool"]
@@ -106,6 +108,11 @@ def wgsl(dtype: DType) -> str:
 def on_device(dtype: DType) -> DType:
     """The type whose bytes a buffer holds."""
     return _DEVICE[kind(dtype)]
+
+
+def fills_quads(dtype: DType, count: Dim) -> bool:
+    """Whether so many elements can always be moved as vec4s."""
+    return dim.multiple_of(count, 4) and on_device(dtype).itemsize == 4
 
 
 def packed_bits(dtype: DType) -> int | None:

@@ -29,7 +29,7 @@ class Function:
     i64: str | None = None
     u64: str | None = None
     bool: str | None = None
-    host: Callable[..., Any] | None = None
+    arrays: Callable[..., Any] | None = None
     """Its twin on arrays, which folds small constants."""
     sizes: Callable[..., Any] | None = None
     """Its twin on `Dim`s, for shape arithmetic."""
@@ -56,7 +56,7 @@ class Function:
         known = dtype == STRING or self.code(dtype)
         require(known, f"{self.name} is not defined for {dtype} tensors")
         if leaves.foldable(shape, tensors) and (folded := self._fold(tensors)) is not None:
-            return leaves.from_host(folded, result)
+            return leaves.from_elements(folded, result)
         self.code(dtype)  # Strings that are not on the host are refused here.
         return Map(self, [x.expand(shape) for x in tensors], result)
 
@@ -65,16 +65,16 @@ class Function:
         return code
 
     def _fold(self, operands: Sequence[Tensor]) -> Any:
-        arrays: list[Any] = [x.host for x in operands]
+        arrays: list[Any] = [x.elements for x in operands]
         if any(isinstance(x, leaves.Sizes) for x in operands):
             if self.sizes is None:
                 return None
             each: Any = np.frompyfunc(self.sizes, len(arrays), 1)
             return np.asarray(each(*(array.astype(object) for array in arrays)), object)
-        if self.host is None:
+        if self.arrays is None:
             return None
         with np.errstate(all="ignore"):
-            return self.host(*map(_widened, arrays))
+            return self.arrays(*map(_widened, arrays))
 
 
 def _widened(array: Any) -> Any:
@@ -133,9 +133,9 @@ def checked(x: Tensor, valid: Tensor, fault: str, culprit: Tensor | None = None)
 
     The error quotes the element of `culprit`, a tensor of integers, at one such place.
     """
-    if valid.host is None:
+    if valid.elements is None:
         quoted = [] if culprit is None else [culprit.cast(dtypes.INT64).expand(x.shape)]
         return Checked([x, valid.expand(x.shape), *quoted], fault)
-    if not valid.host.all():
+    if not valid.elements.all():
         raise InputError(fault)
     return x

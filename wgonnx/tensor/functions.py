@@ -21,10 +21,10 @@ def _numeric(name: str, code: str, signed: str, unsigned: str = "", **more: Any)
 
 
 def _twins(function: Any) -> dict[str, Any]:
-    return {"host": function, "sizes": function}
+    return {"arrays": function, "sizes": function}
 
 
-def _host_divide(a: Any, b: Any) -> Any:
+def _array_divide(a: Any, b: Any) -> Any:
     if a.dtype.kind == "f":
         return a / b
     return (a - np.fmod(a, b)) // b
@@ -47,7 +47,7 @@ divide = _numeric(
     "{0} / {1}",
     "divide_i64({0}, {1})",
     "divide_u64({0}, {1})",
-    host=_host_divide,
+    arrays=_array_divide,
     sizes=_sizes_divide,
     loops=("i64", "u64"),
 )
@@ -58,7 +58,7 @@ minimum = _numeric(
     "min_u64({0}, {1})",
     f32="min_f32({0}, {1})",
     bool="{0} & {1}",
-    host=np.minimum,
+    arrays=np.minimum,
     sizes=dim.minimum,
 )
 maximum = _numeric(
@@ -68,7 +68,7 @@ maximum = _numeric(
     "max_u64({0}, {1})",
     f32="max_f32({0}, {1})",
     bool="{0} | {1}",
-    host=np.maximum,
+    arrays=np.maximum,
     sizes=dim.maximum,
 )
 
@@ -97,32 +97,32 @@ less_equal = _numeric(
     **_twins(operator.le),
 )
 
-bit_and = Function.of_all("and", "{0} & {1}", f32=None, host=operator.and_)
-bit_or = Function.of_all("or", "{0} | {1}", f32=None, host=operator.or_)
-bit_xor = Function.of_all("xor", "{0} ^ {1}", f32=None, host=operator.xor)
-invert = Function.of_all("not", "~{0}", f32=None, bool="1u - {0}", host=operator.invert)
+bit_and = Function.of_all("and", "{0} & {1}", f32=None, arrays=operator.and_)
+bit_or = Function.of_all("or", "{0} | {1}", f32=None, arrays=operator.or_)
+bit_xor = Function.of_all("xor", "{0} ^ {1}", f32=None, arrays=operator.xor)
+invert = Function.of_all("not", "~{0}", f32=None, bool="1u - {0}", arrays=operator.invert)
 
 where = Function.of_all(
     "where",
     "select({2}, {1}, {0} != 0u)",
-    host=np.where,
+    arrays=np.where,
     sizes=lambda condition, a, b: a if condition else b,
     free=1,
 )
 
-divide_by = Function("divide", "{1} / {0}", host=lambda divisor, x: x / divisor, free=1)
+divide_by = Function("divide", "{1} / {0}", arrays=lambda divisor, x: x / divisor, free=1)
 """Takes the divisor first, as a float32 whatever the type of the other operand."""
 
-divide_exactly = Function("divide", "divide_exactly({0}, {1})", host=operator.truediv)
+divide_exactly = Function("divide", "divide_exactly({0}, {1})", arrays=operator.truediv)
 """Dearer than `divide`, so only for a quotient of floats that is about to be rounded."""
 
-sqrt = Function("sqrt", "sqrt({0})", host=np.sqrt)
-sqrt_exactly = Function("sqrt", "sqrt_exactly({0})", host=np.sqrt)
-floor = Function("floor", "floor({0})", host=np.floor)
-ceil = Function("ceil", "ceil({0})", host=np.ceil)
-round_even = Function("round", "round({0})", host=np.rint)
-exp = Function("exp", "exp_f32({0})", host=np.exp)
-log = Function("log", "log_f32({0})", host=np.log)
+sqrt = Function("sqrt", "sqrt({0})", arrays=np.sqrt)
+sqrt_exactly = Function("sqrt", "sqrt_exactly({0})", arrays=np.sqrt)
+floor = Function("floor", "floor({0})", arrays=np.floor)
+ceil = Function("ceil", "ceil({0})", arrays=np.ceil)
+round_even = Function("round", "round({0})", arrays=np.rint)
+exp = Function("exp", "exp_f32({0})", arrays=np.exp)
+log = Function("log", "log_f32({0})", arrays=np.log)
 
 
 def for_rounding(x: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from wgonnx.errors import require, require_fit
 from wgonnx.tensor import dim, dtypes, leaves
 from wgonnx.tensor.core import Operand, Tensor
-from wgonnx.tensor.dim import Dim, Shape, same, show
+from wgonnx.tensor.dim import Dim, Shape, same
 from wgonnx.tensor.views import View, broadcast_shapes
+from wgonnx.text import shape_text
 
 
 class Pad(View):
@@ -30,7 +31,7 @@ class Pad(View):
     @property
     def adds_zeros(self) -> bool:
         fill = self.sources[1]
-        return fill.constant and fill.host is not None and not fill.host.any()
+        return fill.constant and fill.elements is not None and not fill.elements.any()
 
     @property
     def pieces(self) -> list[tuple[Tensor, Shape]]:
@@ -92,9 +93,13 @@ class Pick(View):
 
 
 def pad(x: Tensor, widths: Sequence[tuple[Dim, Dim]], fill: Operand) -> Tensor:
-    require(len(widths) == x.rank, f"got pads for {len(widths)} axes of shape {show(x.shape)}")
+    require(
+        len(widths) == x.rank, f"got pads for {len(widths)} axes of shape {shape_text(x.shape)}"
+    )
     shape = tuple(size + a + b for size, (a, b) in zip(x.shape, widths, strict=True))
-    require_fit(all(size >= 0 for size in shape), f"the pads crop more than {show(x.shape)} has")
+    require_fit(
+        all(size >= 0 for size in shape), f"the pads crop more than {shape_text(x.shape)} has"
+    )
     before = []
     for axis, (ahead, behind) in enumerate(widths):
         if ahead < 0 or behind < 0:
@@ -120,7 +125,8 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         others = (a for a in range(first.rank) if a != axis)
         require_fit(
             part.rank == first.rank and all(part.shape[a] == parts[0].shape[a] for a in others),
-            f"cannot join {show(parts[0].shape)} and {show(part.shape)} along axis {axis}",
+            f"cannot join {shape_text(parts[0].shape)} and {shape_text(part.shape)} "
+            f"along axis {axis}",
         )
     if len(parts) < 2:
         return parts[0] if parts else first
@@ -141,8 +147,8 @@ def pick(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
 
 
 def take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    if indices.host is not None and indices.size == 1:
-        position = indices.host.item()
+    if indices.elements is not None and indices.size == 1:
+        position = indices.elements.item()
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
         return x.slice(axis, position, 1).reshape(shape)
     after = x.rank - axis - 1

@@ -1,14 +1,10 @@
-"""Work that needs a shader of its own.
-
-`launch` runs a template from shaders/. A `primitive` is a step such as a matrix product, which
-stays whole while patterns are matched and only then, knowing the device, picks its launches.
-"""
+"""Work that needs a shader of its own: `launch` runs a WGSL template on tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -36,11 +32,21 @@ class Out:
         self.shape, self.dtype, self.start = tuple(shape), np.dtype(dtype), start
 
 
+class OwnTemplate(NamedTuple):
+    """A user's template. One of ours goes by its path in shaders/."""
+
+    name: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
 @dataclass(frozen=True)
 class Kernel:
     """Everything about a launch but its tensors."""
 
-    template: str
+    template: str | OwnTemplate
     inputs: tuple[str, ...]
     outputs: tuple[tuple[str, tuple[Dim, ...], DType], ...]
     workgroups: Dim
@@ -62,7 +68,7 @@ class Launch(Tensor):
     def __init__(self, kernel: Kernel, sources: Sequence[Tensor]) -> None:
         super().__init__((), BOOL, sources)
         self.kernel = kernel
-        self.constant &= not _symbolic((kernel.workgroups, kernel.parameters, kernel.outputs))
+        self.constant &= not is_symbolic((kernel.workgroups, kernel.parameters, kernel.outputs))
 
     @property
     def details(self) -> Hashable:
@@ -88,7 +94,8 @@ class Result(Tensor):
 
 
 def launch_all(
-    template: str,
+    template: str | OwnTemplate,
+    /,
     *,
     workgroups: Dim | None = None,
     items: Dim | None = None,
@@ -162,69 +169,5 @@ def on_holes(order: Sequence[Tensor]) -> set[Tensor]:
     return tied
 
 
-@dataclass(frozen=True)
-class Target:
-    """What kernels may know of the device."""
-
-    family: str = "gpu"
-    """'gpu', or 'cpu' for a software adapter."""
-    caps_loops: bool = True
-    """Whether it may be old lavapipe, whose loops give up after 65,535 passes in all."""
-    adapter: str = ""
-    """Its name and back end, as in 'Apple M2 (Metal, integrated GPU)'."""
-    features: frozenset[str] = frozenset()
-    precision: str = "float32"
-    """With 'float16', matrix products may round their weights and their partial sums."""
-    max_bindings: int = 8
-    max_binding_bytes: int = 128 << 20
-    fuses: bool = True
-    """Without, no pattern is matched and all that is computed is stored: a check on fusion."""
-    chooser: Callable[[str, tuple[int, ...], Sequence[Any]], Any] | None = field(
-        default=None, compare=False
-    )
-
-    @property
-    def computes_in_halves(self) -> bool:
-        return self.precision == "float16" and "shader-f16" in self.features
-
-    def choose(self, kernel: str, sizes: Sequence[Dim], variants: Sequence[Any]) -> Any:
-        """One of several variants that all give the right result. The first is the default."""
-        if self.chooser is None:
-            return variants[0]
-        return self.chooser(kernel, tuple(map(dim.hint, sizes)), variants)
-
-
-@dataclass(frozen=True)
-class Primitive:
-    """Decorates `lower(target, *tensors, **options)`, which returns the result as launches."""
-
-    lower: Callable[..., Tensor]
-
-    def __call__(
-        self, shape: Iterable[Dim], dtype: DType, *tensors: Tensor, **options: Hashable
-    ) -> Tensor:
-        return Call(self, shape, dtype, tensors, options)
-
-
-class Call(Tensor):
-    """The result of a primitive that is not lowered yet."""
-
-    def __init__(
-        self,
-        primitive: Primitive,
-        shape: Iterable[Dim],
-        dtype: DType,
-        sources: Sequence[Tensor],
-        options: Mapping[str, Any],
-    ) -> None:
-        super().__init__(shape, dtype, sources)
-        self.primitive, self.options = primitive, options
-        self.constant &= not _symbolic(tuple(options.values()))
-
-    @property
-    def details(self) -> Hashable:
-        return self.primitive, tuple(self.options.items())
-
-
-def _symbolic(value: object) -> bool:
-    return isinstance(value, Expr) or (isinstance(value, tuple) and any(map(_symbolic, value)))
+def is_symbolic(value: object) -> bool:
+    return isinstance(value, Expr) or (isinstance(value, tuple) and any(map(is_symbolic, value)))

@@ -29,13 +29,13 @@ class Constant(Tensor):
         super().__init__(weight.shape, weight.dtype)
         self.weight = weight
         if self.size <= MAX_FOLDED or self.dtype == STRING:
-            self.host = weight.read()
+            self.elements = weight.read()
 
     @cached_property
     def details(self) -> Hashable:
-        if self.host is None:
+        if self.elements is None:
             return self.weight
-        return tuple(self.host.flat) if self.dtype == STRING else self.host.tobytes()
+        return tuple(self.elements.flat) if self.dtype == STRING else self.elements.tobytes()
 
     @cached_property
     def is_uniform(self) -> bool:
@@ -47,28 +47,36 @@ class Constant(Tensor):
 class Sizes(Tensor):
     """Integers of which some are symbolic, such as the result of Shape."""
 
-    host: NDArray[Any]
+    elements: NDArray[Any]
 
     def __init__(self, values: NDArray[np.object_], dtype: DType) -> None:
         super().__init__(values.shape, dtype)
-        self.host = values
+        self.elements = values
         self.constant = False
 
     @property
     def details(self) -> Hashable:
-        return tuple(self.host.flat)
+        return tuple(self.elements.flat)
 
 
 class Input(Tensor):
     """A value that a plan is given when it runs: a feed, or the result of an earlier plan."""
 
     def __init__(
-        self, shape: Iterable[Dim], dtype: DType, number: int, halved: bool = False
+        self,
+        shape: Iterable[Dim],
+        dtype: DType,
+        number: int,
+        *,
+        halved: bool = False,
+        on_host: bool = False,
     ) -> None:
         super().__init__(shape, dtype)
         self.number = number
         self.halved = halved
         """Whether it is float16 that lies at two bytes an element."""
+        self.on_host = on_host
+        """Whether it arrives as an array, which each run uploads."""
         self.constant = False
 
     @property
@@ -90,6 +98,13 @@ class Hole(Tensor):
     @property
     def details(self) -> Hashable:
         return self  # No two kernels can share work on one.
+
+
+def unknown(shape: Iterable[Dim], dtype: DType) -> Tensor:
+    """A stand-in with no elements, for a trace that only asks for types and shapes."""
+    x = Tensor(shape, dtype)
+    x.constant = False
+    return x
 
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
@@ -120,7 +135,7 @@ def arange(count: Dim) -> Tensor:
     """0 to `count - 1`, as int32."""
     iota = Iota([count], INT32)
     if isinstance(count, int) and count <= MAX_FOLDED:
-        iota.host = np.arange(count, dtype=INT32)
+        iota.elements = np.arange(count, dtype=INT32)
     return iota
 
 
@@ -135,7 +150,7 @@ def coordinates(shape: Sequence[Dim]) -> list[Tensor]:
 
 def foldable(shape: Sequence[Dim], sources: Sequence[Tensor]) -> bool:
     """Whether the host should compute a tensor of this shape from these sources."""
-    if any(source.host is None for source in sources) or not dim.is_fixed(shape):
+    if any(source.elements is None for source in sources) or not dim.is_fixed(shape):
         return False
     if any(source.dtype == STRING for source in sources):
         check_strings(int(dim.product(shape)))
@@ -144,8 +159,8 @@ def foldable(shape: Sequence[Dim], sources: Sequence[Tensor]) -> bool:
     return dim.product(shape) <= (MAX_SIZES if symbolic else MAX_FOLDED)
 
 
-def from_host(values: Any, dtype: DType) -> Tensor:
-    """Wrap the result of a computation on `host` arrays."""
+def from_elements(values: Any, dtype: DType) -> Tensor:
+    """Wrap the result of a computation on known elements."""
     array = np.asarray(values)
     symbolic = array.dtype == object and dtype != STRING
     return sizes(array, dtype) if symbolic else constant(array, dtype)

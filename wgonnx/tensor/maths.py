@@ -20,11 +20,11 @@ from wgonnx.tensor.leaves import constant
 from wgonnx.tensor.views import broadcast_shapes
 
 
-def _of_floats(name: str, host: Callable[..., Any]) -> Function:
-    return Function(name, f"{name}_f32({{0}})", host=host)
+def _of_floats(name: str, twin: Callable[..., Any]) -> Function:
+    return Function(name, f"{name}_f32({{0}})", arrays=twin)
 
 
-def _host_softplus(x: Any) -> Any:
+def _array_softplus(x: Any) -> Any:
     return np.logaddexp(x, 0)
 
 
@@ -44,14 +44,14 @@ expm1 = _of_floats("expm1", np.expm1)
 log1p = _of_floats("log1p", np.log1p)
 erf = _of_floats("erf", np.vectorize(math.erf, otypes=[float]))
 sigmoid = _of_floats("sigmoid", lambda x: 1 / (1 + np.exp(-x)))
-softplus = _of_floats("softplus", _host_softplus)
-mish = _of_floats("mish", lambda x: x * np.tanh(_host_softplus(x)))
-log_add_exp = Function("log_add_exp", "log_add_exp({0}, {1})", host=np.logaddexp)
+softplus = _of_floats("softplus", _array_softplus)
+mish = _of_floats("mish", lambda x: x * np.tanh(_array_softplus(x)))
+log_add_exp = Function("log_add_exp", "log_add_exp({0}, {1})", arrays=np.logaddexp)
 
-is_nan = Function("is_nan", "u32(is_nan({0}))", host=np.isnan, result=BOOL)
-is_infinite = Function("is_infinite", "u32(is_infinite({0}))", host=np.isinf, result=BOOL)
+is_nan = Function("is_nan", "u32(is_nan({0}))", arrays=np.isnan, result=BOOL)
+is_infinite = Function("is_infinite", "u32(is_infinite({0}))", arrays=np.isinf, result=BOOL)
 is_finite = Function(
-    "is_finite", "u32(!is_nan({0}) && !is_infinite({0}))", host=np.isfinite, result=BOOL
+    "is_finite", "u32(!is_nan({0}) && !is_infinite({0}))", arrays=np.isfinite, result=BOOL
 )
 
 sign = Function(
@@ -61,7 +61,7 @@ sign = Function(
     u32="min({0}, 1u)",
     i64="select(vec2u(u32(any({0} != vec2u())), 0u), ~vec2u(), is_negative_64({0}))",
     u64="vec2u(u32(any({0} != vec2u())), 0u)",
-    host=np.sign,
+    arrays=np.sign,
     sizes=lambda size: int(size > 0) - int(size < 0),
 )
 
@@ -79,10 +79,10 @@ def _division_rest(name: str, **twins: Any) -> Function:
     return Function(name, loops=("f32", "i64", "u64"), **fields)
 
 
-modulo = _division_rest("modulo", host=np.mod, sizes=_sizes_modulo)
+modulo = _division_rest("modulo", arrays=np.mod, sizes=_sizes_modulo)
 """Has the sign of the divisor, as Python's % does."""
 remainder = _division_rest(
-    "remainder", host=np.fmod, sizes=lambda a, b: _sizes_modulo(a, abs(b) if a >= 0 else -abs(b))
+    "remainder", arrays=np.fmod, sizes=lambda a, b: _sizes_modulo(a, abs(b) if a >= 0 else -abs(b))
 )
 """Has the sign of the dividend, as C's % does."""
 
@@ -92,7 +92,7 @@ shift_left = Function(
     u32="select(0u, {0} << {1}, {1} < 32u)",
     i64="shift_left_64({0}, {1})",
     u64="shift_left_64({0}, {1})",
-    host=np.left_shift,
+    arrays=np.left_shift,
 )
 shift_right = Function(
     "shift_right",
@@ -100,18 +100,18 @@ shift_right = Function(
     u32="select(0u, {0} >> {1}, {1} < 32u)",
     i64="shift_right_i64({0}, {1})",
     u64="shift_right_u64({0}, {1})",
-    host=np.right_shift,
+    arrays=np.right_shift,
 )
 
 
-def _host_power(x: Any, y: Any) -> Any:
+def _array_power(x: Any, y: Any) -> Any:
     if x.dtype.kind == "f":
         return np.power(x, y)
     return np.where((y < 0) & (abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
 _power = Function(
-    "power", "power_f32({0}, {1})", i64="power_i64({0}, {1})", host=_host_power, loops=("i64",)
+    "power", "power_f32({0}, {1})", i64="power_i64({0}, {1})", arrays=_array_power, loops=("i64",)
 )
 
 _WHOLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
@@ -132,8 +132,8 @@ def power(x: Tensor, exponent: Tensor | float) -> Tensor:
     if not isinstance(exponent, Tensor):
         exponent = constant(exponent, FLOAT32)
     floats = dtypes.is_float(x.dtype)
-    if exponent.constant and exponent.host is not None and exponent.host.size == 1:
-        simple = (_FLOAT_POWERS if floats else _WHOLE_POWERS).get(float(exponent.host.item()))
+    if exponent.constant and exponent.elements is not None and exponent.elements.size == 1:
+        simple = (_FLOAT_POWERS if floats else _WHOLE_POWERS).get(float(exponent.elements.item()))
         if simple is not None:
             return simple(x).expand(broadcast_shapes(x.shape, exponent.shape))
     if floats and exponent.dtype == x.dtype:

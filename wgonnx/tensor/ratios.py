@@ -125,8 +125,8 @@ def _is_candidate(x: Tensor) -> bool:
 
 
 def _evaluate(x: Tensor, sources: list[NDArray[Any]]) -> NDArray[Any]:
-    if x.host is not None and x.dtype != dtypes.STRING:
-        return _each(_Ratio.of, x.host.astype(object))
+    if x.elements is not None and x.dtype != dtypes.STRING:
+        return _each(_Ratio.of, x.elements.astype(object))
     if not _is_candidate(x) or (isinstance(x, Strided) and not dim.is_fixed(x.starts)):
         raise _InexactError
     if isinstance(x, Pick) and x.sources[1].constant and len(sources) == 2:

@@ -7,6 +7,8 @@ not do for a sequence that a loop reads or grows, so there the runtime keeps the
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dim import Dim
@@ -26,6 +28,21 @@ class HeldSequence(Input, ABC):
     @abstractmethod
     def gathered(self) -> Tensor | list[Tensor]:
         """Its items stacked along a new first axis or, if they differ in shape, as a list."""
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply a function to every tensor in nested sequences and optionals."""
+    if isinstance(tree, list):
+        return [map_leaves(function, item) for item in tree]
+    return None if tree is None else function(tree)
+
+
+def leaves_of(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, list):
+        for item in tree:
+            yield from leaves_of(item)
+    elif tree is not None:
+        yield tree
 
 
 def is_sequence(value: object) -> bool:

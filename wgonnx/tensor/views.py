@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from wgonnx.errors import require, require_fit
 from wgonnx.tensor import dim, dtypes, leaves
 from wgonnx.tensor.core import Tensor, postorder
-from wgonnx.tensor.dim import Dim, Shape, same, show
+from wgonnx.tensor.dim import Dim, Shape, same
 from wgonnx.tensor.division import ravel, unravel
+from wgonnx.text import shape_text
 
 Walk: TypeAlias = tuple[int, int]
 """The source axis that an axis moves along, and its step. A step of 0 repeats."""
@@ -37,8 +38,8 @@ class View(Tensor):
         """Itself, or its value if that is small and known."""
         if not leaves.foldable(self.shape, self.sources):
             return self
-        arrays: list[Any] = [source.host for source in self.sources]
-        return leaves.from_host(self.arrange(*arrays), self.dtype)
+        arrays: list[Any] = [source.elements for source in self.sources]
+        return leaves.from_elements(self.arrange(*arrays), self.dtype)
 
 
 class Mapping(View):
@@ -55,7 +56,7 @@ class Mapping(View):
         if isinstance(source, leaves.Constant) and self.size <= source.size:
             return value
         # Broadcasts and coordinates stay views, since their values would take a buffer.
-        self.host = value.host
+        self.elements = value.elements
         return self
 
 
@@ -119,7 +120,7 @@ class Strided(Mapping):
                 spans[axis][step > 0] += step * (size - 1)
         # as_strided checks nothing, and these numbers come from a model.
         inside = (0 <= a <= b < size for (a, b), size in zip(spans, array.shape, strict=True))
-        require(all(inside), f"reads outside a tensor of shape {show(array.shape)}")
+        require(all(inside), f"reads outside a tensor of shape {shape_text(array.shape)}")
         onwards: Any = (*(slice(int(start), None) for start in self.starts), ...)
         corner = array[onwards]
         strides = [array.strides[axis] * step if step else 0 for axis, step in self.walks]
@@ -168,7 +169,7 @@ class Halved(View):
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
-    fault = f"cannot reshape {show(x.shape)} to {show(shape)}"
+    fault = f"cannot reshape {shape_text(x.shape)} to {shape_text(shape)}"
     if free := [axis for axis, size in enumerate(shape) if same(size, -1)]:
         known = dim.product(size for size in shape if not same(size, -1))
         require(len(free) == 1, f"{fault}: more than one size is -1")
@@ -215,7 +216,7 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
     if dim.same_shape(x.shape, shape):
         return x
     added = len(shape) - x.rank
-    fault = f"cannot broadcast {show(x.shape)} to {show(shape)}"
+    fault = f"cannot broadcast {shape_text(x.shape)} to {shape_text(shape)}"
     require_fit(added >= 0 and all(size >= 0 for size in shape), fault)
 
     def step(old: Dim, new: Dim) -> int:
@@ -236,7 +237,7 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
     def joint(a: Dim, b: Dim) -> Dim:
         if a == b or b == 1:
             return a
-        require_fit(a == 1, f"cannot broadcast {' and '.join(map(show, shapes))} together")
+        require_fit(a == 1, f"cannot broadcast {' and '.join(map(shape_text, shapes))} together")
         return b
 
     result: list[Dim] = [1] * max(map(len, shapes))

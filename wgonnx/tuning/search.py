@@ -11,15 +11,15 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from wgonnx.closeness import departure
 from wgonnx.errors import DeviceError, InputError, UnsupportedError
 from wgonnx.profiling import timed
-from wgonnx.runtime.choices import Choice, Choices, Problem
 from wgonnx.runtime.program import Program
 from wgonnx.tensor.core import ORIGIN
+from wgonnx.tuning.choices import Choice, Choices, Problem
 from wgonnx.wgsl.shader import Dispatch
 
 MARGIN = 0.9
@@ -33,7 +33,7 @@ TIMED_RUNS, TIMED_SECONDS = 7, 0.5
 
 Run = Callable[[], Mapping[str, Any]]
 Picks = Mapping[Problem, str]
-"""The repr of the variant to use for some problems. The others get the default, unless settled."""
+"""The repr of the variant to use for some problems. Others get their winner or the default."""
 
 
 @dataclass
@@ -147,7 +147,7 @@ class Search:
         return ran and departure(trial.results, self.baseline.results) <= TOLERANCE
 
     def _trial(self, picks: Picks) -> Trial:
-        trial, machine = Trial(), self._program.machine
+        trial, program = Trial(), self._program
         tags: dict[str, Problem] = {}
 
         def choose(kernel: str, sizes: tuple[int, ...], variants: Sequence[Any]) -> Any:
@@ -156,33 +156,31 @@ class Search:
             # What the primitive goes on to build carries this tag, beside its nodes' names.
             tags[tag := f"\0{problem}"] = problem
             ORIGIN.set((*ORIGIN.get(), tag))
-            # A settled winner may bring up problems of its own, which the default never meets.
+            # An earlier winner may bring up problems of its own, which the default never meets.
             earlier = self._choices[problem]
             wanted = picks.get(problem) if untried(variants, earlier) else earlier.best
             return next((v for v in variants if repr(v) == wanted), variants[0])
 
-        target, poison = machine.target, machine.poison
-        machine.target = replace(target, chooser=choose)
-        self._program.forget_plans()
+        program.forget_plans()
         try:
-            # Or a candidate that writes too little would pass on what the last trial left behind.
-            machine.poison = True
-            results = list(self._run().values())
-            machine.poison = poison
-            self._measure(trial, tags)
+            with program.temporarily():
+                program.choose_with(choose)
+                with program.temporarily():
+                    # Or a candidate that writes too little would pass on what an earlier one left.
+                    program.configure(poison=True)
+                    results = list(self._run().values())
+                self._measure(trial, tags)
             trial.results = results
         except (DeviceError, UnsupportedError, InputError):
             if not picks:
                 raise  # No candidate is to blame.
-        finally:
-            machine.target, machine.poison = target, poison
         return trial
 
     def _measure(self, trial: Trial, tags: Mapping[str, Problem]) -> None:
         """Take the best of some runs, since a disturbance only ever adds time."""
         deadline = time.monotonic() + TIMED_SECONDS
         for _ in range(TIMED_RUNS):
-            _, laps = timed(self._program.machine, self._run)
+            _, laps = timed(self._program, self._run)
             spent: dict[Problem, float] = {}
             for lap in laps:
                 for problem in [tags[tag] for tag in _own_origins(lap.dispatch) if tag in tags]:

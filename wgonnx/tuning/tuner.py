@@ -5,13 +5,12 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from wgonnx.errors import InputError
 from wgonnx.progress import progress
-from wgonnx.runtime.choices import Choice, Choices, Problem
 from wgonnx.runtime.program import Program
+from wgonnx.tuning.choices import Choice, Choices, Problem
 from wgonnx.tuning.search import Contest, Run, Search, untried
 
 BUDGET_SECONDS = 60.0
@@ -27,9 +26,9 @@ class Tuner:
         self.contests: list[Contest] = []
         self.is_due = False
         """Whether a plan has met a problem with variants that nobody has tried."""
-        self._program, self._machine = program, program.machine
-        self.choices = Choices(self._machine.device, self._machine.target.family)
-        self._machine.target = replace(self._machine.target, chooser=self._choose)
+        self._program, context = program, program.context
+        self.choices = Choices(context.recorder.device, context.options.target.family)
+        program.choose_with(self._choose)
         self._met: set[Problem] = set()
 
     def tune(self, run: Run) -> None:

@@ -9,18 +9,21 @@ from wgonnx.tensor import Dim, dtypes
 from wgonnx.tensor.dim import Expr
 from wgonnx.wgsl.storage import Storage
 
+FAULT_WORDS = ("raised", "number", "has_value", "low", "high")
+"""The record of a fault, a u32 each: its message's number, and a 64-bit value that it may quote."""
 _FAULT_FLAG = "var<storage, read_write> faults: Faults;"
-# Only the first invocation to raise the flag describes its fault. `Machine` reads these words.
-_RAISE_FAULT = """\
-struct Faults { raised: atomic<u32>, number: u32, has_value: u32, low: u32, high: u32 }
-fn raise_fault(number: u32, quoted: vec3u) {
-    if (atomicMax(&faults.raised, 1u) == 0u) {
+_FAULT_FIELDS = ", ".join(f"{n}: {'atomic<u32>' if n == 'raised' else 'u32'}" for n in FAULT_WORDS)
+# Only the first invocation to raise the flag describes its fault.
+_RAISE_FAULT = f"""\
+struct Faults {{ {_FAULT_FIELDS} }}
+fn raise_fault(number: u32, quoted: vec3u) {{
+    if (atomicMax(&faults.raised, 1u) == 0u) {{
         faults.number = number;
         faults.has_value = quoted.x;
         faults.low = quoted.y;
         faults.high = quoted.z;
-    }
-}"""
+    }}
+}}"""
 
 
 @dataclass(eq=False)

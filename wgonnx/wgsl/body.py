@@ -141,8 +141,8 @@ class Body:
             case Sizes():
                 return [self._size(tensor, place) for place in places]
             case Constant():
-                assert tensor.host is not None
-                return [self.let(literal(tensor.host.flat[0], tensor.dtype))] * len(places)
+                assert tensor.elements is not None
+                return [self.let(literal(tensor.elements.flat[0], tensor.dtype))] * len(places)
         raise AssertionError(f"{tensor} should have a buffer")
 
     def _map(self, tensor: Map, places: Places) -> list[str]:
@@ -236,7 +236,7 @@ class Body:
             f"vec2u({word(size)}, {word(size // 2**32)})"
             if element == "vec2u"
             else f"bitcast<{element}>({self.let(word(size))})"
-            for size in tensor.host.flat
+            for size in tensor.elements.flat
         ]
         position = self.let(self.index(ravel(place, tensor.shape)))
         value = self.let(codes[0])

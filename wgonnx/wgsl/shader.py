@@ -50,7 +50,7 @@ class Dispatch:
 
     @property
     def name(self) -> str:
-        return self.kernel.template.removesuffix(".wgsl").replace("/", "-")
+        return str(self.kernel.template).removesuffix(".wgsl").replace("/", "-")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from wgonnx.model import MAX_ELEMENTS
 from wgonnx.tensor import Dim, Target, Tensor, dim, dtypes
 from wgonnx.tensor.leaves import MAX_FOLDED, Input
 from wgonnx.tensor.views import is_arrangement
+from wgonnx.text import shape_text
 
 
 class Storage:
@@ -47,7 +48,7 @@ class Storage:
         assert self.parts == 1 or self.bytes > (self.parts - 1) * self.part_bytes
         if tensor.size > MAX_ELEMENTS or self.parts > self._max_parts:
             raise UnsupportedError(
-                f"a tensor of shape {dim.show(map(dim.hint, tensor.shape))}, made for "
+                f"a tensor of shape {shape_text(map(dim.hint, tensor.shape))}, made for "
                 f"{', '.join(tensor.origin) or 'the model'}, is too large for this device"
             )
 

@@ -10,7 +10,7 @@ import math
 import re
 import struct
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -20,7 +20,7 @@ import numpy as np
 from wgonnx.tensor import dtypes
 from wgonnx.tensor.dim import Dim, Expr
 from wgonnx.tensor.dtypes import DType
-from wgonnx.tensor.launches import Code, Kernel
+from wgonnx.tensor.launches import Code, Kernel, OwnTemplate
 from wgonnx.wgsl.library import SHADERS, without_comments
 from wgonnx.wgsl.unrolling import unrolled
 
@@ -69,7 +69,7 @@ def render(kernel: Kernel) -> Rendered:
     sizes: dict[Expr | _Uniform, int] = {}
     variables = {name: _shielded(value) for name, value in kernel.parameters}
     variables.update({name: _unbaked(name, variables[name]) for name in kernel.unbaked})
-    template = _environment().get_template(kernel.template)
+    template = _compiled(kernel.template)
     text = without_comments(template.render({**variables, "lanes": kernel.lanes, _SIZES: sizes}))
     text = unrolled(f"const LANES = {kernel.lanes}u;\n\n{_without_aliases(text).strip()}")
     names = {*kernel.inputs, *(name for name, _, _ in kernel.outputs)}
@@ -125,6 +125,13 @@ def _as_wgsl(context: jinja2.runtime.Context, value: Any) -> Any:
         sizes = context[_SIZES]
         return f"sizes.s{sizes.setdefault(value, len(sizes))}"
     return dtypes.wgsl(value) if isinstance(value, np.dtype) else value
+
+
+@lru_cache(maxsize=256)
+def _compiled(template: str | OwnTemplate) -> jinja2.Template:
+    if isinstance(template, OwnTemplate):
+        return _environment().from_string(template.text)
+    return _environment().get_template(template)
 
 
 @cache

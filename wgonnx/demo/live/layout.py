@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 
 
 PAD = Panel("pad", "ink", 28, 56, 476, 476, "Draw a digit", side=476)
-VERDICT = Panel("verdict", "probabilities", 944, 56, 220, 144, "Probabilities")
+ANSWER = Panel("answer", "probabilities", 944, 56, 220, 144, "Probabilities")
 BARS = Panel("bars", "probabilities", 944, 212, 220, 320)
 MAPS = (
     Panel("maps", "features1", 532, 56, 384, 96, "Layer 1: 16 feature maps", 8, 28, 0.35),
@@ -35,7 +35,7 @@ MAPS = (
     Panel("maps", "features3", 532, 404, 384, 128, "Layer 3: 48 feature maps", 12, 7, 1.8),
 )
 WORDS = Panel("words", "ink", 0, 0, WIDTH, HEIGHT)
-PANELS = (WORDS, PAD, *MAPS, VERDICT, BARS)
+PANELS = (WORDS, PAD, *MAPS, ANSWER, BARS)
 """In the order of drawing."""
 
 

@@ -79,7 +79,7 @@ class Live:
             ink = wgonnx.Array(self.pad.ink, device=self._session.device)
             self._arrays = {"ink": ink, **results}
         # The model has an opinion even of an empty pad, but it is not worth announcing.
-        panels = [p for p in layout.PANELS if p != layout.VERDICT or self.pad.ink.any()]
+        panels = [p for p in layout.PANELS if p != layout.ANSWER or self.pad.ink.any()]
         buffers = {name: array.buffer for name, array in self._arrays.items()}
         self._painter.paint(self._context.get_current_texture(), panels, buffers)
 

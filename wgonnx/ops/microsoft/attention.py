@@ -8,11 +8,13 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.attention import attention
 from wgonnx.kernels.matmul import matmul
 from wgonnx.ops.attention import RotaryEmbedding, join_heads, scale_scores, split_heads
+from wgonnx.ops.attributes import Ints
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.refusals import refuse_features
-from wgonnx.ops.registry import Ints, op
-from wgonnx.tensor import Dim, Tensor, arange, concat, coordinates, dim, stack, where
+from wgonnx.ops.registry import op
+from wgonnx.tensor import Dim, Tensor, arange, concat, coordinates, stack, where
 from wgonnx.tensor.dtypes import FLOAT32, INT32
+from wgonnx.text import shape_text
 
 
 @op(name="RotaryEmbedding", domain=DOMAIN)
@@ -29,7 +31,7 @@ def rotary_embedding(
     is_packed_batching: int = 0,
 ) -> Tensor:
     """Limits: `scale` must be 1."""
-    require(x.rank in (3, 4), f"the input must have rank 3 or 4, not shape {dim.show(x.shape)}")
+    require(x.rank in (3, 4), f"the input must have rank 3 or 4, not shape {shape_text(x.shape)}")
     refuse_features(scale=scale != 1)
     if position_ids.rank < 2:
         position_ids = position_ids.reshape([1, 1]) + arange(x.shape[-2]).cast(position_ids.dtype)
@@ -95,7 +97,7 @@ def _unpacked_heads(
     if key is None:
         require(query.rank == 5 and query.shape[3] == 3, "a query alone must hold Q, K and V")
         return [query.at(3, n).swap(1, 2) for n in range(3)]
-    require(query.rank == 3, f"the query must have rank 3, not shape {dim.show(query.shape)}")
+    require(query.rank == 3, f"the query must have rank 3, not shape {shape_text(query.shape)}")
     if value is None:
         require(key.rank == 5 and key.shape[3] == 2, "a key with no value must hold K and V")
         return [split_heads(query, heads), *(key.at(3, n).swap(1, 2) for n in range(2))]
@@ -105,7 +107,7 @@ def _unpacked_heads(
 def _unpadded(mask: Tensor, scores: Tensor) -> Tensor:
     """Which scores count. A mask has a flag for each key, or else ends and then maybe starts."""
     batch, _, rows, length = scores.shape
-    require(mask.rank in (1, 2, 3), f"a mask of shape {dim.show(mask.shape)} is not supported")
+    require(mask.rank in (1, 2, 3), f"a mask of shape {shape_text(mask.shape)} is not supported")
     if mask.rank > 1:
         flags = mask.unsqueeze(1) if mask.rank == 2 else mask
         return (flags > 0).expand([batch, rows, length]).unsqueeze(1)
@@ -163,5 +165,5 @@ def projected_attention(
 def _sections(x: Tensor, sizes: list[Dim]) -> list[Tensor]:
     """The parts of the last axis that belong to Q, K and V."""
     fits = len(sizes) == 3 and sum(sizes) == x.shape[-1]
-    require_fit(fits, f"{x.shape[-1]} features are not Q, K and V of sizes {dim.show(sizes)}")
+    require_fit(fits, f"{x.shape[-1]} features are not Q, K and V of sizes {shape_text(sizes)}")
     return x.split(-1, sizes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.gemm import MAX_DEPTH
+from wgonnx.kernels.gemm import MAX_K
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.quantised import blocked_product, unpacked, zero_points
 from wgonnx.ops.checks import in_range, require_floats
@@ -12,6 +12,7 @@ from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dim, dtypes, full, where
 from wgonnx.tensor.dtypes import FLOAT32, UINT8
 from wgonnx.tensor.views import is_arrangement
+from wgonnx.text import shape_text
 
 
 @op(domain=DOMAIN)
@@ -37,7 +38,7 @@ def MatMulNBits(
     require(not weight_prepacked, "its weights are packed for CUDA; export them unpacked")
     require(b.dtype == UINT8 and dtypes.is_float(a.dtype), "A must be floats, and B uint8")
     require_floats(scales)
-    require_fit(a.rank and a.shape[-1] == K, f"A has shape {dim.show(a.shape)}, but K is {K}")
+    require_fit(a.rank and a.shape[-1] == K, f"A has shape {shape_text(a.shape)}, but K is {K}")
     shape, blocks = [*a.shape[:-1], N], (K + block_size - 1) // block_size
     if b.size == 0:
         y = full(shape, 0, a.dtype)
@@ -47,7 +48,7 @@ def MatMulNBits(
         if zero_points is not None:
             length = (blocks * bits + 7) // 8 if zero_points.dtype == UINT8 else blocks
             parts.append(_rows("zero_points", zero_points, N, length))
-        if g_idx is None and K <= MAX_DEPTH and b.constant and is_arrangement(b):
+        if g_idx is None and K <= MAX_K and b.constant and is_arrangement(b):
             form = {"width": bits, "block_size": block_size, "in_bytes": accuracy_level == 4}
             y = blocked_product(shape, a.dtype, a, *parts, **form)
         else:

@@ -10,11 +10,12 @@ from wgonnx.errors import ModelError, require, require_fit
 from wgonnx.kernels.attention import attention
 from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.attention import cap_scores, join_heads, scale_scores, split_heads
+from wgonnx.ops.attributes import Size
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.microsoft.attention import rotary_embedding
 from wgonnx.ops.normalisation import RMSNormalization
 from wgonnx.ops.refusals import refuse_features
-from wgonnx.ops.registry import Size, op
+from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,
     Operand,
@@ -31,6 +32,7 @@ from wgonnx.tensor import (
 from wgonnx.tensor.dtypes import FLOAT32, INT32
 from wgonnx.tensor.leaves import Input
 from wgonnx.tensor.queries import dims_of
+from wgonnx.text import shape_text
 
 
 @op(domain=DOMAIN)
@@ -107,7 +109,7 @@ def GroupQueryAttention(
 def _grouped_heads(
     query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, groups: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    require(query.rank == 3, f"the query must have rank 3, not shape {dim.show(query.shape)}")
+    require(query.rank == 3, f"the query must have rank 3, not shape {shape_text(query.shape)}")
     if key is not None and value is not None:
         require_fit(key.shape[:2] == query.shape[:2], "there must be a key for each query")
         return split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)
@@ -130,7 +132,7 @@ class _Cache:
         self._is_prompt = count == total
         self._joins = self._past + count == total
         if self._joins and not self._is_prompt:
-            if seqlens.host is not None or isinstance(seqlens, Input):
+            if seqlens.elements is not None or isinstance(seqlens, Input):
                 self._joins = all(last + 1 == total for last in dims_of(seqlens))
             else:
                 self._joins = batch == 1  # Nothing else makes one sequence need padding.

@@ -8,7 +8,7 @@ from wgonnx.errors import require
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
 from wgonnx.ops.strings import Array, compiled_pattern, matchable, padded_rows, require_strings
-from wgonnx.tensor import Tensor, host
+from wgonnx.tensor import Tensor, resolver
 from wgonnx.tensor.dtypes import STRING
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
@@ -44,4 +44,4 @@ def Tokenizer(
     def tokenised(texts: Array) -> list[Array]:
         return [padded_rows([tokens(matchable(text)) for text in texts.flat], texts, pad_value)]
 
-    return host().apply(tokenised, [x], [(STRING, (*x.shape, None))])[0]
+    return resolver().apply(tokenised, [x], [(STRING, (*x.shape, None))])[0]

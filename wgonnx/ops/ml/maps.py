@@ -13,7 +13,7 @@ from wgonnx.errors import InputError, require, require_fit
 from wgonnx.model.limits import check_strings, check_table
 from wgonnx.ops.ml import DOMAIN
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, dtypes, host
+from wgonnx.tensor import Tensor, dtypes, resolver
 
 _SCORES = dtypes.map_of(dtypes.FLOAT32)
 _CASTS: dict[str, dtypes.DType] = {
@@ -36,7 +36,7 @@ def ZipMap(
         rows = np.atleast_2d(scores).tolist()
         return [np.array([(dict(zip(labels, row, strict=True)),) for row in rows], _SCORES)]
 
-    return host().apply(zipped, [x], [(_SCORES, x.shape[:-1] or (1,))])[0]
+    return resolver().apply(zipped, [x], [(_SCORES, x.shape[:-1] or (1,))])[0]
 
 
 @op(domain=DOMAIN)
@@ -50,7 +50,7 @@ def DictVectorizer(
     def vector(values: dict[Any, Any]) -> list[Any]:
         return [[[values.get(key, absent) for key in keys]]]
 
-    return host().apply(vector, [x], [(dtype, (1, len(keys)))])[0]
+    return resolver().apply(vector, [x], [(dtype, (1, len(keys)))])[0]
 
 
 @op(domain=DOMAIN)
@@ -83,7 +83,7 @@ def CastMap(
                 row[0, int(key)] = cast(value)
         return [row]
 
-    return host().apply(vector, [x], [(dtype, (1, None if is_dense else max_map))])[0]
+    return resolver().apply(vector, [x], [(dtype, (1, None if is_dense else max_map))])[0]
 
 
 def _type_of_values(x: Tensor) -> dtypes.DType:

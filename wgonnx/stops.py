@@ -2,7 +2,7 @@
 
 Python raises KeyboardInterrupt between any two instructions. Inside wgpu-py that can leave a lock
 held for good, and inside a finaliser the exception is swallowed. So while a run lasts, our handler
-raises at once only in code that can bear it, and leaves a note that the next `check` acts on.
+only takes a note, and the next `check` raises. No code needs to be marked as delicate.
 """
 
 from __future__ import annotations
@@ -15,12 +15,8 @@ from types import FrameType
 
 from wgonnx.errors import RunTimeoutError
 
-_DELICATE = (
-    *("wgpu.", "wgonnx.gpu."),
-    # These take locks that all threads share. Before Python 3.12, so does every cached_property.
-    *("functools", "jinja2.", "wgonnx.progress", "wgonnx.tensor.dim"),
-    *("wgonnx.model.storage", "wgonnx.runtime.values"),
-)
+WAKE_SECONDS = 0.05
+"""How often a wait looks whether it should stop."""
 
 
 class _Watch(threading.local):
@@ -69,16 +65,22 @@ def check() -> None:
         raise RunTimeoutError(f"the run was stopped at its timeout of {_watch.timeout:g} s")
 
 
+class Turns:
+    """A reentrant lock whose wait can be stopped."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        while not self._lock.acquire(timeout=WAKE_SECONDS):
+            check()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 def _interrupt(number: int, frame: FrameType | None) -> None:
+    """A second Ctrl-C is raised at once, wherever the run is."""
     insists, _watch.interrupted = _watch.interrupted, True
-    if insists or not _is_delicate(frame):
+    if insists:
         raise KeyboardInterrupt
-
-
-def _is_delicate(frame: FrameType | None) -> bool:
-    """Whether code that an exception could leave locked or half done is on the stack."""
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith(_DELICATE):
-            return True
-        frame = frame.f_back
-    return False

@@ -15,13 +15,15 @@ import re
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wgonnx._version import __version__
 from wgonnx.gpu.device import Device
+from wgonnx.runtime.target import target_of
+from wgonnx.tensor import Target
 
 NEARBY_FACTOR = 2
 """A choice also serves sizes within this factor of those it was measured at..."""
@@ -110,6 +112,12 @@ class Choices:
         except OSError:
             return set()
         return {Problem(m[1], tuple(map(int, m[2].split("x")[:-1]))) for m in matches if m}
+
+
+def tuned_target(device: Device) -> Target:
+    """The device's target, which takes the variants that tuning has chosen for it."""
+    target = target_of(device)
+    return replace(target, chooser=Choices(device, target.family).choose)
 
 
 def _parse(path: Path) -> Choice:

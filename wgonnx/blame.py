@@ -1,0 +1,59 @@
+"""Decides whether sizes that do not fit are the fault of the feeds, or of the model."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+
+from wgonnx.compiler.capture import NodeMisfitError
+from wgonnx.errors import InputError, ModelError, WgonnxError
+from wgonnx.model import Graph, Model, Node, ValueInfo
+from wgonnx.ops.registry import Operators
+
+
+class Blame:
+    """The feeds are at fault only if they bear on the node, and if other feeds might fit it."""
+
+    def __init__(self, model: Model, operators: Operators) -> None:
+        self._refusal = lru_cache(1)(partial(_refusal, model.ir_version, operators))
+
+    def error_for(self, graph: Graph, misfit: NodeMisfitError) -> WgonnxError:
+        inputs = _inputs_behind(graph, misfit.node)
+        varies = any(misfit.read_values or not _has_fixed_shape(info) for info in inputs)
+        might_fit = varies and not self._refusal(graph).startswith(f"{misfit.node}:")
+        return (InputError if might_fit else ModelError)(str(misfit))
+
+
+def _inputs_behind(graph: Graph, node: Node) -> list[ValueInfo]:
+    """The graph's inputs from which the node's follow. For a node that an op has made, all."""
+    sources: dict[str, list[str]] = {}
+    for maker in graph.walk():
+        bodies = maker.subgraphs
+        reads = [*maker.reads, *(info.name for body in bodies for info in body.outputs)]
+        names = [*maker.outputs, *(info.name for body in bodies for info in body.inputs)]
+        sources.update(dict.fromkeys(names, reads))
+    if node not in graph.walk():
+        return list(graph.inputs)
+    reached, pending = set(node.reads), list(node.reads)
+    while pending:
+        new = set(sources.get(pending.pop(), ())) - reached
+        reached |= new
+        pending += new
+    return [info for info in graph.inputs if info.name in reached]
+
+
+def _has_fixed_shape(info: ValueInfo) -> bool:
+    is_tensor = info.type.startswith("tensor")
+    return is_tensor and info.shape is not None and all(isinstance(n, int) for n in info.shape)
+
+
+def _refusal(ir_version: int, operators: Operators, graph: Graph) -> str:
+    """Why the graph cannot run at any sizes, if a trace with open sizes shows that."""
+    from wgonnx.preparation.findings import examine  # Most sessions never wait for this import.
+
+    try:
+        examine(graph, ir_version, operators, lenient=False)
+    except ModelError as error:
+        return str(error)
+    except InputError:
+        pass
+    return ""
