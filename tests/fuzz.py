@@ -2,7 +2,7 @@
 
 python tests/fuzz.py graphs --minutes 60      # Random graphs
 python tests/fuzz.py chains --minutes 20      # Long chains of a few kinds of step
-python tests/fuzz.py mutants --minutes 10     # ONNX's node tests and random graphs, damaged
+python tests/fuzz.py mutants --minutes 10     # Node tests, self-tests and random graphs, damaged
 python tests/fuzz.py graphs --seed 1234       # One case again, with its model and its traceback
 """
 
@@ -24,6 +24,7 @@ from google.protobuf.message import DecodeError
 
 from fuzzing import mutations, properties
 from fuzzing.graphs import random_chain, random_graph
+from wgonnx.selftest.families import FAMILIES
 
 HANG_SECONDS = 120
 MAX_SEED_BYTES = 100_000
@@ -67,6 +68,9 @@ def _node_tests():
             names, arrays = (info.name for info in graph.input), case.data_sets[0][0]
             feeds = dict(zip(names, map(as_numpy, arrays), strict=True))
             seeds.setdefault(graph.node[-1].op_type, []).append((case.model, feeds))
+    for case in (case for family in FAMILIES.values() for case in family()):
+        if case.model.ByteSize() + sum(x.nbytes for x in case.feeds.values()) < MAX_SEED_BYTES:
+            seeds.setdefault(case.op, []).append((case.model, case.feeds))
     return list(seeds.values())
 
 

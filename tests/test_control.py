@@ -174,8 +174,9 @@ INDEPENDENT_TRIPS = {
     "distances": (f"d = Sub(a, row) out = {SUMS}(d, one)", True),
     "axes kept": ("d = Mul(row, a) e = Abs(d) out = ReduceMax(e, zero)", True),
     "from outside": (f"s = {SUMS}(row, zero) t = {SUMS}(x, one) out = Div(t, s)", True),
-    "all axes": (f"d = Sub(a, row) out = {SUMS}(d)", False),
-    "the same on each trip": ("out = Neg(a)", False),
+    "all axes": (f"d = Sub(a, row) out = {SUMS}(d)", True),
+    "the same on each trip": ("out = Neg(a)", True),
+    "a kernel of another kind": ("out = Softmax(row)", False),
 }
 
 

@@ -71,7 +71,7 @@ class Device:
         is_discrete = self.info["adapter_type"] == "DiscreteGPU"
         self.work_per_submit = WORK_PER_SUBMIT * (DISCRETE_SPEEDUP if is_discrete else 1)
         with self.in_use():
-            self.pipelines = Pipelines(raw, self.description, self.counts)
+            self.pipelines = Pipelines(raw, self.description, self.limits, self.counts)
             self.queue = Queue(raw, SUBMITS_AHEAD * self.work_per_submit)
         _wrappers[id(raw)] = self
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -35,7 +35,10 @@ class Layout:
 class Pipelines:
     """`get(name, source, layout)` gives a pipeline, which is compiled the first time."""
 
-    def __init__(self, device: Any, description: str, counts: Counter[str]) -> None:
+    def __init__(
+        self, device: Any, description: str, limits: Mapping[str, int], counts: Counter[str]
+    ) -> None:
+        self._limits = limits
         self._device, self._description, self._counts = device, description, counts
         self.checks_all = os.environ.get("WGONNX_CHECKED") == "1"
         """Whether wgpu checks the indices even of shaders that keep in range by themselves."""
@@ -70,7 +73,7 @@ class Pipelines:
 
     def _create(self, name: str, source: str, layout: Layout) -> Any:
         stops.check()
-        limit = self._device.limits["max-compute-workgroup-storage-size"]
+        limit = self._limits["max-compute-workgroup-storage-size"]
         if (needed := workgroup_bytes(source)) > limit:
             raise UnsupportedError(
                 f"the {name} kernel needs {needed:,} bytes of workgroup memory, "

@@ -7,7 +7,7 @@ from typing import TypeGuard
 from wgonnx.kernels.reduce import reduction
 from wgonnx.tensor import Function, Primitive, Tensor, dim, dtypes, functions, views
 from wgonnx.tensor.dim import Shape
-from wgonnx.tensor.elementwise import Map
+from wgonnx.tensor.elementwise import Map, unrounded
 from wgonnx.tensor.primitives import Call
 
 MAX_IDIOM_NESTING = 3
@@ -40,7 +40,7 @@ def unbroadcast(x: Tensor) -> Tensor:
 
 def number(x: Tensor) -> float | None:
     """The value of a constant whose elements are all one number."""
-    base = views.under(x, views.Mapping)
+    base = unrounded(views.under(x, views.Mapping))
     if not base.constant or base.elements is None or base.elements.size == 0:
         return None
     first = base.elements.flat[0]

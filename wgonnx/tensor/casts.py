@@ -65,10 +65,18 @@ def _cast_to(dtype: DType) -> Function:
     def cast_size(size: Dim) -> Dim:
         return bool(size) if dtype == BOOL else size
 
+    def cast_array(array: Any) -> Any:
+        if dtypes.is_float(array.dtype) and dtypes.is_integer(dtype):
+            low, high = dtypes.limits(dtype)
+            whole = np.trunc(array.astype(FLOAT64))
+            if not ((whole >= low) & (whole < high + 1)).all():
+                return None  # Each processor has its own answer for those.
+        return dtypes.convert(array, dtype)
+
     return _conversion(
         dtype,
         _ROUNDINGS.get(dtype, "{}"),
-        arrays=lambda array: dtypes.convert(array, dtype),
+        arrays=cast_array,
         sizes=cast_size if dtype in (BOOL, INT32, INT64) else None,
     )
 

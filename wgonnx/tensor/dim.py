@@ -36,6 +36,8 @@ remember = lru_cache(maxsize=1 << 14)
 
 MAX_TERMS = 128
 """Of a product of two sums. Each further factor would double them."""
+MODEST_SIZE = 1024
+"""`prepare` leaves a size unknown if its arithmetic overflows or rounds at this size."""
 
 
 class TooIntricateError(UnsupportedError):
@@ -255,6 +257,13 @@ def multiple_of(value: Dim, factor: int) -> bool:
 
 def hint(value: Dim) -> int:
     return _oracle.get().hint(value) if isinstance(value, Expr) else value
+
+
+def fits(value: Dim, low: float, high: float) -> bool:
+    """Whether it lies in this range. With no values, that is asked of sizes up to `MODEST_SIZE`."""
+    if not isinstance(value, Expr) or _oracle.get().has_values:
+        return int(low) <= value <= int(high)
+    return sum(abs(c) * (MODEST_SIZE if atoms else 1) for atoms, c in value.terms) <= high
 
 
 def merged(decide: Callable[[Dim, Dim], Dim], a: Dim, b: Dim) -> Dim:

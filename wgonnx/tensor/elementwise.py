@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from wgonnx.errors import InputError, require
-from wgonnx.tensor import dtypes, joins, leaves, views
+from wgonnx.errors import require, require_fit
+from wgonnx.tensor import dim, dtypes, joins, leaves, switches, views
 from wgonnx.tensor.core import Operand, Tensor
 from wgonnx.tensor.dtypes import FLOAT32, STRING, DType
 
@@ -30,9 +31,9 @@ class Function:
     u64: str | None = None
     bool: str | None = None
     arrays: Callable[..., Any] | None = None
-    """Its twin on arrays, which folds small constants."""
+    """Its twin on arrays, which folds small constants. None leaves them to the shader."""
     sizes: Callable[..., Any] | None = None
-    """Its twin on `Dim`s, for shape arithmetic."""
+    """Its twin on `Dim`s, for shape arithmetic. None leaves them to the shader."""
     result: DType | None = None
     """The type of the result, if it is not that of the operands."""
     free: int = 0
@@ -55,8 +56,9 @@ class Function:
         result = self.result or dtype
         known = dtype == STRING or self.code(dtype)
         require(known, f"{self.name} is not defined for {dtype} tensors")
-        if leaves.foldable(shape, tensors) and (folded := self._fold(tensors)) is not None:
-            return leaves.from_elements(folded, result)
+        exact = list(map(unrounded, tensors))
+        if leaves.foldable(shape, exact) and (folded := self._fold(exact, result)) is not None:
+            return folded
         self.code(dtype)  # Strings that are not on the host are refused here.
         return Map(self, [x.expand(shape) for x in tensors], result)
 
@@ -64,23 +66,52 @@ class Function:
         code: str | None = getattr(self, dtypes.kind(dtype))
         return code
 
-    def _fold(self, operands: Sequence[Tensor]) -> Any:
+    def _fold(self, operands: Sequence[Tensor], dtype: DType) -> Tensor | None:
+        """What the shader would give, or None to leave it to the shader."""
         arrays: list[Any] = [x.elements for x in operands]
         if any(isinstance(x, leaves.Sizes) for x in operands):
-            if self.sizes is None:
+            if self.sizes is None or not switches.is_on("sizes"):
                 return None
             each: Any = np.frompyfunc(self.sizes, len(arrays), 1)
-            return np.asarray(each(*(array.astype(object) for array in arrays)), object)
-        if self.arrays is None:
+            values = np.asarray(each(*(array.astype(object) for array in arrays)), object)
+            low, high = dtypes.limits(dtype)  # Sizes do not wrap around, as a shader's integers do.
+            fits = all(value is not None and dim.fits(value, low, high) for value in values.flat)
+            return leaves.sizes(values, dtype) if fits else None
+        if self.arrays is None or not (switches.is_on("folding") or operands[-1].dtype == STRING):
             return None
         with np.errstate(all="ignore"):
-            return self.arrays(*map(_widened, arrays))
+            values = self.arrays(*map(_widened, arrays))
+        return None if values is None else _constant(np.asarray(values), dtype)
+
+
+def _is_narrow_float(dtype: DType) -> bool:
+    return dtypes.is_float(dtype) and dtype.itemsize < 4
 
 
 def _widened(array: Any) -> Any:
-    """NumPy has little arithmetic for the narrow types that ml_dtypes adds."""
-    narrow = array.dtype.kind == "V" or (dtypes.is_float(array.dtype) and array.itemsize < 4)
+    """As a shader holds it. NumPy has little arithmetic for the types that ml_dtypes adds."""
+    narrow = array.dtype.kind == "V" or _is_narrow_float(array.dtype)
     return array.astype(dtypes.on_device(array.dtype)) if narrow else array
+
+
+def _constant(values: Any, dtype: DType) -> Tensor:
+    """Shaders do not round a narrow float between two steps, so neither may folding."""
+    rounded = leaves.constant(values, dtype)
+    if _is_narrow_float(dtype):
+        wide = dtypes.convert(values, FLOAT32)
+        if not np.array_equal(_widened(rounded.elements), wide, equal_nan=True):
+            return Map(_held_as(dtype), [leaves.constant(wide)], dtype)
+    return rounded
+
+
+@cache
+def _held_as(dtype: DType) -> Function:
+    return Function(f"held as {dtype}", "{0}", result=dtype)
+
+
+def unrounded(x: Tensor) -> Tensor:
+    """The float32 constant behind a folded value that its own type cannot hold; otherwise `x`."""
+    return x.sources[0] if isinstance(x, Map) and x.function is _held_as(x.dtype) else x
 
 
 class Map(Tensor):
@@ -136,6 +167,5 @@ def checked(x: Tensor, valid: Tensor, fault: str, culprit: Tensor | None = None)
     if valid.elements is None:
         quoted = [] if culprit is None else [culprit.cast(dtypes.INT64).expand(x.shape)]
         return Checked([x, valid.expand(x.shape), *quoted], fault)
-    if not valid.elements.all():
-        raise InputError(fault)
+    require_fit(valid.elements.all(), fault)
     return x

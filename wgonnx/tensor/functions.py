@@ -27,12 +27,12 @@ def _twins(function: Any) -> dict[str, Any]:
 def _array_divide(a: Any, b: Any) -> Any:
     if a.dtype.kind == "f":
         return a / b
-    return (a - np.fmod(a, b)) // b
+    return (a - np.fmod(a, b)) // b if b.all() else None
 
 
-def _sizes_divide(a: Dim, b: Dim) -> Dim:
+def _sizes_divide(a: Dim, b: Dim) -> Dim | None:
     if b == 0:
-        return 0
+        return None
     return abs(a) // abs(b) * (1 if (a >= 0) == (b > 0) else -1)
 
 

@@ -66,9 +66,9 @@ sign = Function(
 )
 
 
-def _sizes_modulo(a: Dim, b: Dim) -> Dim:
+def _sizes_modulo(a: Dim, b: Dim) -> Dim | None:
     if b == 0:
-        return 0
+        return None
     return a % b if b > 0 else -(-a % -b)
 
 

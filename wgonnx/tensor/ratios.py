@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.tensor import casts, dim, dtypes, functions
+from wgonnx.tensor import casts, dim, dtypes, functions, switches
 from wgonnx.tensor.core import Tensor, postorder
 from wgonnx.tensor.dim import Dim
 from wgonnx.tensor.dtypes import FLOAT32, FLOAT64, DType
@@ -25,7 +25,7 @@ from wgonnx.tensor.leaves import MAX_SIZES, sizes
 from wgonnx.tensor.views import Mapping, Strided
 
 MAX_DENOMINATOR = 64
-"""Sums and products stay exact in float32 for sizes of up to 2^24 over this."""
+"""Of a constant such as 0.5 or 0.125. Others are likely to be rounded themselves."""
 
 
 class _InexactError(Exception):
@@ -93,7 +93,7 @@ def as_sizes(x: Tensor, dtype: DType) -> Tensor | None:
     if x.constant or not _is_candidate(x) or dtype not in (dtypes.INT32, dtypes.INT64):
         return None
     try:
-        return sizes(_each(_Ratio.truncated, _ratios(x)), dtype)
+        return sizes(_each(_Ratio.truncated, _ratios(x))).cast(dtype)
     except _InexactError:
         return None
 
@@ -114,9 +114,15 @@ def comparable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _ratios(x: Tensor) -> NDArray[Any]:
+    if not switches.is_on("sizes"):
+        raise _InexactError
     known: dict[Tensor, NDArray[Any]] = {}
     for step in postorder([x]):
         known[step] = _evaluate(step, [known[source] for source in step.sources])
+        if step.elements is None:
+            limit = 2 ** dtypes.float_info(step.dtype).nmant
+            if not all(dim.fits(ratio.top, -limit, limit) for ratio in known[step].flat):
+                raise _InexactError
     return known[x]
 
 
