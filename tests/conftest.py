@@ -1,6 +1,7 @@
 """Fixtures that force a session's choice of kernels."""
 
 import dataclasses
+import importlib
 import os
 import tempfile
 
@@ -17,6 +18,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # No test sees what the user has tuned, or adds to it.
 _cache = tempfile.TemporaryDirectory(prefix="wgonnx-tests-")
 os.environ["WGONNX_CACHE_DIR"] = _cache.name
+
+
+def pytest_collectstart():
+    importlib.import_module("support").draws.clear()
+
+
+pytest_runtest_setup = pytest_collectstart
 
 
 @pytest.fixture(autouse=True, scope="session")

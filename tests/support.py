@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -18,9 +19,16 @@ OPSET = 21
 IR_VERSION = 10
 
 
+draws = Counter()
+"""How often each shape was drawn. It starts again with each module and with each test."""
+
+
 def random(*shape, dtype=np.float32, low=-2, high=2, seed=None):
-    """Seeded by the shape unless told otherwise, so that a failure can be repeated."""
-    rng = np.random.default_rng([*shape, 0] if seed is None else seed)
+    """Other values on each call, so that swapped operands show, but the same in each test run."""
+    if seed is None:
+        draws[shape] += 1
+        seed = [*shape, draws[shape], "PYTEST_CURRENT_TEST" in os.environ]
+    rng = np.random.default_rng(seed)
     if np.dtype(dtype) == bool:
         return rng.random(shape) < 0.5
     if np.dtype(dtype).kind in "iu":

@@ -88,7 +88,8 @@ def test_weights_that_are_fed():
 def test_one_packed_copy_serves_prompt_and_token(block, dtype, monkeypatch):
     monkeypatch.setattr(boxes, "PIECE_BYTES", 300_000)
     model, *feeds = layer(4096, 1024, block=block, zeros="packed", dtype=dtype)
-    session = check(model, *feeds, rtol=1e-2, atol=3e-2)
+    rtol, atol = (1e-2, 3e-2) if dtype == np.float16 else (1e-4, 1e-4)
+    session = check(model, *feeds, rtol=rtol, atol=atol)
     steps = steps_of(session)
     assert len(steps) == 2
     gc.collect()

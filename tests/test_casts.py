@@ -16,6 +16,7 @@ from support import (
     random,
     reference_oracle,
 )
+from wgonnx.errors import InputError, ModelError, UnsupportedError
 
 SMALL_FLOATS = [
     np.float16,
@@ -132,18 +133,30 @@ def test_strings_of_any_length_round_trip():
 
 
 @pytest.mark.parametrize(
-    ("op", "x", "attributes", "fault"),
+    ("error", "op", "x", "attributes", "fault"),
     [
-        ("Cast", np.array(["seven"], object), {"to": TensorProto.FLOAT}, "'seven' as a number"),
-        ("Cast", np.float32([1]), {"to": TensorProto.COMPLEX64}, "complex64"),
-        ("Cast", np.float32([1]), {"to": 999}, "not an ONNX element type"),
-        ("Cast", np.float32([1]), {"to": code(E8M0), "round_mode": "odd"}, "round_mode"),
-        ("BitCast", np.float32([1]), {"to": TensorProto.INT16}, "differ in width"),
+        (
+            InputError,
+            "Cast",
+            np.array(["seven"], object),
+            {"to": TensorProto.FLOAT},
+            "'seven' as a number",
+        ),
+        (UnsupportedError, "Cast", np.float32([1]), {"to": TensorProto.COMPLEX64}, "complex64"),
+        (ModelError, "Cast", np.float32([1]), {"to": 999}, "not an ONNX element type"),
+        (
+            ModelError,
+            "Cast",
+            np.float32([1]),
+            {"to": code(E8M0), "round_mode": "odd"},
+            "round_mode",
+        ),
+        (ModelError, "BitCast", np.float32([1]), {"to": TensorProto.INT16}, "differ in width"),
     ],
 )
-def test_refusals(op, x, attributes, fault):
+def test_refusals(error, op, x, attributes, fault):
     model, feeds = one_node(op, [x], opset=28, **attributes)
-    with pytest.raises(wgonnx.WgonnxError, match=fault):
+    with pytest.raises(error, match=fault):
         wgonnx.Session(model).run(feeds)
 
 

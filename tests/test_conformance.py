@@ -3,7 +3,6 @@
 Every case passes, or is listed here with its reason. A listed case that passes is a failure too.
 """
 
-import contextlib
 import re
 import unittest
 import warnings
@@ -13,19 +12,48 @@ import pytest
 from onnx.backend.test import BackendTest
 
 import wgonnx
-from support import Counting
+from conformance import load_cases, restamp
+from support import Counting, assert_same, ort_oracle
 
 TRAINING = wgonnx.UnsupportedError, "it is for training"
 IMAGES = wgonnx.UnsupportedError, "decode the image beforehand"
 INCOMPATIBLE = unittest.SkipTest, "Not compatible"
 """How the runner reports a refusal in its model tests, where it asks first."""
-RANDOM_STREAM = AssertionError, "Mismatched elements"
-"""The expected values are those of NumPy's generator, which the standard does not ask for."""
-FLOAT32_PRECISION = AssertionError, "Not equal to tolerance"
-DISPUTED = AssertionError, "Mismatched elements"
-"""The standard's text leaves it open, and the runtimes that models are checked on disagree."""
 
-NOT_PASSING = {
+
+def tosses(inputs, got, want):
+    """The expected values are those of NumPy's generator, which the standard does not ask for."""
+    assert set(got[0].tolist()) <= {0, 1}
+
+
+def dropout(inputs, got, want):
+    """NumPy's generator again."""
+    x, ratio, _ = inputs
+    kept = got[0] != 0
+    np.testing.assert_allclose(got[0], kept * x / (1 - ratio), 1e-6)
+    assert abs(kept.mean() - (1 - ratio)) < 0.3
+    assert all((mask == kept).all() for mask in got[1:])
+
+
+def within(error):
+    return lambda inputs, got, want: np.testing.assert_allclose(got[0], want[0], 1e-3, error)
+
+
+def minus_infinity_near_minus_one(inputs, got, want):
+    lost = inputs[0].astype(np.float32) == -1
+    assert (got[0][lost] == -np.inf).all()
+    np.testing.assert_allclose(got[0], np.log1p(inputs[0].astype(np.float32)), 1e-6)
+
+
+def as_onnx_runtime(inputs, got, want):
+    """The standard's text leaves it open, and the runtimes that models are checked on disagree."""
+    (case,) = (case for case in load_cases() if case.name == f"test_{DISPUTED}")
+    feeds = {case.model.graph.input[0].name: inputs[0]}
+    assert_same(list(got), ort_oracle(restamp(case.model, 10, 22)).run(None, feeds))
+
+
+DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+REFUSED = {
     **dict.fromkeys(["adagrad", "adagrad_multiple", "adam", "adam_multiple"], TRAINING),
     **dict.fromkeys(["momentum", "momentum_multiple", "nesterov_momentum"], TRAINING),
     **dict.fromkeys(["gradient_of_add", "gradient_of_add_and_mul"], INCOMPATIBLE),
@@ -36,32 +64,30 @@ NOT_PASSING = {
             *("png_rgb", "pnm_rgb", "tiff_rgb", "webp_rgb"),
         )
     },
+}
+DEPARTING = {
     **{
-        f"bernoulli{form}{body}": RANDOM_STREAM
+        f"bernoulli{form}{body}": tosses
         for form in ("", "_double", "_seed")
         for body in ("", "_expanded")
     },
-    **{
-        f"training_dropout{form}": RANDOM_STREAM
-        for form in ("", "_mask", "_default", "_default_mask")
-    },
+    **{f"training_dropout{form}": dropout for form in ("", "_mask", "_default", "_default_mask")},
     # They expect the rounding error of NumPy's float32 FFT, 2e-7, where the answer is 0.
-    **dict.fromkeys(["dft_inverse", "dft_inverse_opset19"], FLOAT32_PRECISION),
+    **dict.fromkeys(["dft_inverse", "dft_inverse_opset19"], within(1e-6)),
     # It counts what ceil_mode adds past the pads as padding. ONNX Runtime and PyTorch do not.
-    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": DISPUTED,
+    DISPUTED: as_onnx_runtime,
     # Its input is -1 as a float32.
-    "log1p_near_negative_one_float64": FLOAT32_PRECISION,
+    "log1p_near_negative_one_float64": minus_infinity_near_minus_one,
     # These bodies take the logarithm of a sum that rounds to 1. LogSoftmax itself passes.
     **{
-        f"logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{body}": FLOAT32_PRECISION
+        f"logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{body}": within(1.2e-7)
         for dtype in ("float32", "float64")
         for axis in (-1, 0, 1)
         for body in ("", "_ver18")
     },
 }
 
-CHANCY = {name for name in NOT_PASSING if name.startswith("bernoulli")}
-"""Ten tosses of a coin may match by luck."""
+"""Each with a check of the answer that wgonnx gives in the place of the expected one."""
 
 NO_ARITHMETIC_ON_FEEDS = re.compile(
     r"(shape|size|constant|eyelike|melweightmatrix|if|optional_has_element|dropout_default_mask"
@@ -124,7 +150,7 @@ def has_new_numbers(inputs, outputs):
 
 
 @pytest.mark.filterwarnings("ignore:the model uses float64")
-@pytest.mark.parametrize("name", sorted(CASES.keys() - NOT_PASSING.keys()))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSED.keys() - DEPARTING.keys()))
 def test_case_passes_and_shaders_do_the_work(name, runs):
     with Counting() as made:
         try:
@@ -136,19 +162,27 @@ def test_case_passes_and_shaders_do_the_work(name, runs):
         assert made["dispatches"] > 0
 
 
-@pytest.mark.filterwarnings("ignore:the model uses float64")
-@pytest.mark.parametrize("name", sorted(NOT_PASSING.keys() - CHANCY))
-def test_listed_case_fails_for_its_reason(name):
-    error, message = NOT_PASSING[name]
+@pytest.mark.parametrize("name", sorted(REFUSED))
+def test_refused_case_gives_its_reason(name):
+    error, message = REFUSED[name]
     with pytest.raises(error, match=message):
         CASES[name].debug()
 
 
 @pytest.mark.filterwarnings("ignore:the model uses float64")
-@pytest.mark.parametrize("name", sorted(CHANCY))
-def test_random_case_runs(name, runs):
-    with contextlib.suppress(AssertionError):
+@pytest.mark.parametrize("name", sorted(DEPARTING))
+def test_departing_case_departs_as_listed(name, runs, monkeypatch):
+    expected = []
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Runner,
+            "assert_similar_outputs",
+            lambda _, ref_outputs, *a, **k: expected.extend(ref_outputs),
+        )
         CASES[name].debug()
-    (((chances,), (tosses,)),) = runs
-    assert tosses.shape == chances.shape
-    assert set(tosses.tolist()) <= {0, 1}
+    ((inputs, got),) = runs
+    assert [(y.dtype, y.shape) for y in got] == [(y.dtype, y.shape) for y in expected]
+    DEPARTING[name](inputs, got, expected)
+    if DEPARTING[name] is not tosses:  # Ten tosses of a coin may match by luck.
+        with pytest.raises(AssertionError):
+            CASES[name].debug()

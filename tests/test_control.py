@@ -5,6 +5,7 @@ import pytest
 
 import wgonnx
 from support import Counting, assert_same, check, parse, random
+from wgonnx.errors import InputError, ModelError
 
 BODY = "body = b (int64 i, bool go"
 
@@ -313,13 +314,13 @@ def test_scan_of_opset_8():
 
 
 @pytest.mark.parametrize(
-    ("attributes", "given", "message"),
+    ("error", "attributes", "given", "message"),
     [
-        ("scan_input_axes = [0],", {}, "scan_input_axes must list 2 values"),
-        ("scan_output_directions = [2],", {}, "a direction is 0 or 1"),
-        ("", {"w": random(2, 20)}, "the scanned inputs have lengths"),
+        (ModelError, "scan_input_axes = [0],", {}, "scan_input_axes must list 2 values"),
+        (ModelError, "scan_output_directions = [2],", {}, "a direction is 0 or 1"),
+        (InputError, "", {"w": random(2, 20)}, "the scanned inputs have lengths"),
     ],
 )
-def test_bad_scans(attributes, given, message):
-    with pytest.raises(wgonnx.WgonnxError, match=message):
+def test_bad_scans(error, attributes, given, message):
+    with pytest.raises(error, match=message):
         wgonnx.Session(scan(attributes)).run(scan_feeds(3) | given)

@@ -235,7 +235,7 @@ def test_arithmetic_on_sizes_stays_on_the_host():
     ],
 )
 def test_refusals(op, inputs, attributes, fault):
-    with pytest.raises(wgonnx.WgonnxError, match=fault):
+    with pytest.raises(wgonnx.ModelError, match=fault):
         next(results(op, inputs, **attributes))
 
 

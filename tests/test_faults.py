@@ -40,7 +40,7 @@ def embedding():
 
 
 def ids(count):
-    return {"ids": random(count, dtype=np.int64, low=0, high=49)}
+    return {"ids": random(count, dtype=np.int64, low=0, high=49, seed=count)}
 
 
 def counting_loop():
@@ -322,12 +322,12 @@ def test_a_long_dispatch_is_cut_over_several_submits(monkeypatch, family, text, 
 def test_the_host_waits_only_when_it_is_far_ahead():
     session = wgonnx.Session(parse("g (float[4] x) => (y) { y = Neg(x) }"))
     session._program.configure(poison=False)
-    x = session.run({"x": random(4)})["y"]
+    x = session.run({"x": random(4, seed=1)})["y"]
     with Counting() as made:
         for _ in range(2 * queue.MARKS + 2):
             x = session.run({"x": x}, keep=True)["y"]
     assert (made["waits"], made["readbacks"]) == (2, 0)
-    assert_same(x.numpy(), -random(4))
+    assert_same(x.numpy(), -random(4, seed=1))
 
 
 def test_a_loop_that_never_writes_is_still_cut_into_submits(monkeypatch):

@@ -58,7 +58,8 @@ def test_results_are_rounded_to_even():
 @pytest.mark.parametrize("shape", [(), (3,), (5, 7), (3, 6), (2, 8)])
 def test_sizes_that_fill_no_word_or_quad(shape):
     check_node("Add", [halves(*shape), halves(*shape, seed=1)], rtol=1e-3)
-    assert_same(Array(halves(*shape)).numpy(), halves(*shape), 0, 0)
+    x = halves(*shape)
+    assert_same(Array(x).numpy(), x, 0, 0)
 
 
 def test_every_product_sums_in_float32(each_variant):

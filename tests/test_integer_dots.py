@@ -116,9 +116,10 @@ def test_weights_alone_do_not_round_the_activations():
 
 def blocked(level, *, bits=4, block=32, zeros=False, dtype=np.float32, k=300, n=45):
     blocks = -(-k // block)
-    weights = codes(n, blocks, block * bits // 8, dtype=np.uint8)
-    inputs = [random(37, k, dtype=dtype), weights, random(n, blocks, dtype=dtype) / 2**bits]
-    inputs += [codes(n, -(-blocks * bits // 8), dtype=np.uint8)] * zeros
+    weights = codes(n, blocks, block * bits // 8, dtype=np.uint8, seed=1)
+    scales = random(n, blocks, dtype=dtype, seed=2) / 2**bits
+    inputs = [random(37, k, dtype=dtype, seed=3), weights, scales]
+    inputs += [codes(n, -(-blocks * bits // 8), dtype=np.uint8, seed=4)] * zeros
     form = {"K": k, "N": n, "bits": bits, "block_size": block, "accuracy_level": level}
     stored = range(1, len(inputs))
     return one_node(

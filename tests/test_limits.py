@@ -106,7 +106,7 @@ def cap_memory():
 def test_tiny_models_stay_within_two_gibibytes():
     cap_memory()
     for name, nodes in PAST_A_LIMIT.items():
-        with pytest.raises(wgonnx.WgonnxError, match=r"limit|num_outputs"):
+        with pytest.raises(wgonnx.ModelError, match=r"limit|num_outputs"):
             wgonnx.Session(model_of(nodes)).run(X)
         if name != "doubled strings":  # `prepare` never joins them.
             with pytest.raises(wgonnx.ModelError, match=r"limit|num_outputs"):
@@ -131,7 +131,7 @@ def test_a_table_that_is_allowed_but_does_not_fit_is_a_clear_error():
         wgonnx.Session(model).run(X)
     # This length is a prime, for which the transform is worked out at twice the length.
     model = model_of(PAST_A_LIMIT["roots"].replace(str(10**9), str(2**27 - 39)))
-    with pytest.raises(wgonnx.WgonnxError, match="table of 268,435,456 entries"):
+    with pytest.raises(wgonnx.ModelError, match="table of 268,435,456 entries"):
         wgonnx.Session(model).run(X)
 
 

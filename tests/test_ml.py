@@ -215,7 +215,7 @@ def test_bad_trees(name, value, message):
     trees = forest("target", VOTERS["bagged"])
     trees[name][1] = value
     model, feeds = ml_node("TreeEnsembleRegressor", [SAMPLES], n_targets=3, **trees)
-    with pytest.raises(wgonnx.WgonnxError, match=message):
+    with pytest.raises(wgonnx.ModelError, match=message):
         wgonnx.Session(model).run(feeds)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import wgonnx
 from support import Counting, check, check_node, one_node, parse, random, reference_oracle
+from wgonnx.errors import InputError, ModelError
 
 WORDS = np.array(["pear", "fig", "", "pear", "date"], object)
 
@@ -150,17 +151,27 @@ def test_new_counts_need_no_new_pipelines():
 
 
 @pytest.mark.parametrize(
-    ("op", "inputs", "fault"),
+    ("error", "op", "inputs", "fault"),
     [
-        ("TopK", [random(3), np.int64([4])], "but the axis has 3 elements"),
-        ("ArgMax", [random(0, 2)], "axis 0 is empty"),
-        ("NonMaxSuppression", [random(1, 5, 4), random(1, 2, 6)], r"the shape \[1, 6, 4\]"),
-        ("NonMaxSuppression", [*detections(1, 1, 9), np.int64(3), np.float32(2)], "iou_threshold"),
+        (InputError, "TopK", [random(3), np.int64([4])], "but the axis has 3 elements"),
+        (ModelError, "ArgMax", [random(0, 2)], "axis 0 is empty"),
+        (
+            ModelError,
+            "NonMaxSuppression",
+            [random(1, 5, 4), random(1, 2, 6)],
+            r"the shape \[1, 6, 4\]",
+        ),
+        (
+            InputError,
+            "NonMaxSuppression",
+            [*detections(1, 1, 9), np.int64(3), np.float32(2)],
+            "iou_threshold",
+        ),
     ],
 )
-def test_refusals_name_the_fault(op, inputs, fault):
+def test_refusals_name_the_fault(error, op, inputs, fault):
     model, feeds = one_node(op, inputs)
-    with pytest.raises(wgonnx.WgonnxError, match=fault):
+    with pytest.raises(error, match=fault):
         wgonnx.Session(model).run(feeds)
 
 

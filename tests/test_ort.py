@@ -22,7 +22,7 @@ FEEDS = {"x": random(2, 3)}
 
 
 def model_bytes(name):
-    model = parse(MODELS[name], w=random(3))
+    model = parse(MODELS[name], w=random(3, seed=1))
     model.producer_name, model.doc_string, model.model_version = "test", "about", 7
     model.metadata_props.add(key="labels", value="cat, dog")
     return model.SerializeToString()

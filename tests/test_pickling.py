@@ -28,7 +28,7 @@ pickle.dump(session.run(feeds), sys.stdout.buffer)
 
 def dense():
     graph = "dense (float[n, 64] x) => (float[n, 48] y) { h = MatMul(x, w)  y = Tanh(h) }"
-    return parse(graph, w=random(64, 48) / 8)
+    return parse(graph, w=random(64, 48, seed=1) / 8)
 
 
 def travelled(session, protocol=None):

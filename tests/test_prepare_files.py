@@ -24,7 +24,11 @@ def dense(seed=0):
     graph = """g (float[batch_size, 64] x) => (y) {
         t = MatMul(x, w)  u = MatMul(t, v)  y = Reshape(u, shape)
     }"""
-    weights = {"w": random(64, 96, seed=seed), "v": random(96, 80), "shape": np.array([-1, 8])}
+    weights = {
+        "w": random(64, 96, seed=seed),
+        "v": random(96, 80, seed=9),
+        "shape": np.array([-1, 8]),
+    }
     return parse(graph, **weights)
 
 

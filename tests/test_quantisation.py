@@ -10,6 +10,7 @@ from onnxruntime import quantization
 import wgonnx
 from support import Counting, check, check_node, one_node, ort_oracle, parse, random
 from support import reference_oracle as reference
+from wgonnx.errors import ModelError, UnsupportedError
 from wgonnx.gpu.device import Device
 from wgonnx.ops.gguf import FORMATS
 
@@ -301,17 +302,47 @@ def test_a_model_quantised_by_onnx_runtime(form, per_channel, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("op", "inputs", "attributes", "fault"),
+    ("error", "op", "inputs", "attributes", "fault"),
     [
-        ("QuantizeLinear", [random(2, 3), scales(2)], {}, r"have shape \[3\]"),
-        ("QuantizeLinear", [random(2, 8), scales(2, 3)], {"block_size": 4}, r"shape \[2, 2\]"),
-        ("QuantizeLinear", [random(2), *OUT], {"output_dtype": TensorProto.INT8}, "is uint8"),
-        ("DequantizeLinear", [codes(2), F(1), np.int8(1)], {}, "the zero point is int8"),
-        ("DequantizePacked", [codes(17)], {"format": "gguf:q4_0", "shape": [32]}, "18 bytes"),
-        ("DequantizePacked", [codes(50)], {"format": "gguf:iq1_s", "shape": [256]}, "iq1_s"),
+        (ModelError, "QuantizeLinear", [random(2, 3), scales(2)], {}, r"have shape \[3\]"),
+        (
+            ModelError,
+            "QuantizeLinear",
+            [random(2, 8), scales(2, 3)],
+            {"block_size": 4},
+            r"shape \[2, 2\]",
+        ),
+        (
+            ModelError,
+            "QuantizeLinear",
+            [random(2), *OUT],
+            {"output_dtype": TensorProto.INT8},
+            "is uint8",
+        ),
+        (
+            ModelError,
+            "DequantizeLinear",
+            [codes(2), F(1), np.int8(1)],
+            {},
+            "the zero point is int8",
+        ),
+        (
+            ModelError,
+            "DequantizePacked",
+            [codes(17)],
+            {"format": "gguf:q4_0", "shape": [32]},
+            "18 bytes",
+        ),
+        (
+            UnsupportedError,
+            "DequantizePacked",
+            [codes(50)],
+            {"format": "gguf:iq1_s", "shape": [256]},
+            "iq1_s",
+        ),
     ],
 )
-def test_refusals(op, inputs, attributes, fault):
+def test_refusals(error, op, inputs, attributes, fault):
     model, feeds = one_node(op, inputs, opset=29, **attributes)
-    with pytest.raises(wgonnx.WgonnxError, match=fault):
+    with pytest.raises(error, match=fault):
         wgonnx.Session(model).run(feeds)

@@ -47,7 +47,7 @@ def folder(tmp_path):
 
 
 def encoder():
-    return parse(ENCODER, table=random(len(WORDS), 16), mix=random(16, 8) / 4)
+    return parse(ENCODER, table=random(len(WORDS), 16, seed=1), mix=random(16, 8, seed=2) / 4)
 
 
 def sentences(count):

@@ -129,5 +129,5 @@ def test_doubling_is_a_view():
 )
 def test_refusals(scales, options, fault):
     model, feeds = one_node("Resize", [random(2, 3), None, floats(*scales)], **options)
-    with pytest.raises(wgonnx.WgonnxError, match=fault):
+    with pytest.raises(wgonnx.ModelError, match=fault):
         wgonnx.Session(model).run(feeds)

@@ -5,6 +5,7 @@ import pytest
 
 import wgonnx
 from support import Counting, assert_same, check, check_node, one_node, parse, random
+from wgonnx.errors import InputError, ModelError
 
 X = random(2, 3, 4)
 IMAGE = random(2, 8, 4, 6)
@@ -112,22 +113,22 @@ def test_new_sizes_need_no_new_pipelines():
 
 
 REFUSALS = [
-    ("Split", [X, ints(1, 2)], {"outputs": 2}, "cannot split an axis of size 2"),
-    ("Tile", [X, ints(2)], {}, "got 1 repeats"),
-    ("Pad", [X, ints(1, 1)], {}, "got 2 pads for 3 axes"),
-    ("Pad", [random(0), ints(1, 1)], {"mode": "edge"}, "cannot pad an empty axis"),
-    ("Pad", [X, ints(0, 0, -5, 0, 0, 0)], {}, "crop more"),
-    ("Range", [*ints(0, 5, 0)], {}, "delta is 0"),
-    ("Range", [*np.float32([0, 5, 0])], {}, "delta is 0"),
-    ("DepthToSpace", [IMAGE], {"blocksize": 3}, "8 channels do not make blocks of 9"),
-    ("ReverseSequence", [X, ints(2, 3, 1)], {}, "more than the 2 steps"),
-    ("Reshape", [X, ints(5, -1)], {}, "cannot reshape"),
-    ("Slice", [X, ints(0, 1), ints(2, 2), ints(1, -2)], {}, "one axis twice"),
+    (InputError, "Split", [X, ints(1, 2)], {"outputs": 2}, "cannot split an axis of size 2"),
+    (ModelError, "Tile", [X, ints(2)], {}, "got 1 repeats"),
+    (ModelError, "Pad", [X, ints(1, 1)], {}, "got 2 pads for 3 axes"),
+    (InputError, "Pad", [random(0), ints(1, 1)], {"mode": "edge"}, "cannot pad an empty axis"),
+    (InputError, "Pad", [X, ints(0, 0, -5, 0, 0, 0)], {}, "crop more"),
+    (InputError, "Range", [*ints(0, 5, 0)], {}, "delta is 0"),
+    (InputError, "Range", [*np.float32([0, 5, 0])], {}, "delta is 0"),
+    (ModelError, "DepthToSpace", [IMAGE], {"blocksize": 3}, "8 channels do not make blocks of 9"),
+    (InputError, "ReverseSequence", [X, ints(2, 3, 1)], {}, "more than the 2 steps"),
+    (InputError, "Reshape", [X, ints(5, -1)], {}, "cannot reshape"),
+    (ModelError, "Slice", [X, ints(0, 1), ints(2, 2), ints(1, -2)], {}, "one axis twice"),
 ]
 
 
-@pytest.mark.parametrize(("op", "inputs", "options", "fault"), REFUSALS)
-def test_refusals_name_the_fault(op, inputs, options, fault):
+@pytest.mark.parametrize(("error", "op", "inputs", "options", "fault"), REFUSALS)
+def test_refusals_name_the_fault(error, op, inputs, options, fault):
     model, feeds = one_node(op, inputs, **options)
-    with pytest.raises(wgonnx.WgonnxError, match=fault):
+    with pytest.raises(error, match=fault):
         wgonnx.Session(model).run(feeds)

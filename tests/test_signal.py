@@ -5,6 +5,7 @@ import pytest
 
 import wgonnx
 from support import Counting, check, check_node, one_node, parse, random
+from wgonnx.errors import InputError, ModelError
 
 
 def transform(*inputs, op="DFT", **options):
@@ -76,13 +77,18 @@ def test_mel_weights():
 
 
 @pytest.mark.parametrize(
-    ("op", "inputs", "fault"),
+    ("error", "op", "inputs", "fault"),
     [
-        ("DFT", [random(2, 4, 3)], "1 for real numbers or 2 for complex"),
-        ("STFT", [random(1, 8, 1), np.array(2), random(9)], "frame of 9 does not fit 8"),
-        ("STFT", [random(1, 8, 2), np.array(2), random(4)], "no one-sided transform"),
+        (ModelError, "DFT", [random(2, 4, 3)], "1 for real numbers or 2 for complex"),
+        (
+            InputError,
+            "STFT",
+            [random(1, 8, 1), np.array(2), random(9)],
+            "frame of 9 does not fit 8",
+        ),
+        (ModelError, "STFT", [random(1, 8, 2), np.array(2), random(4)], "no one-sided transform"),
     ],
 )
-def test_refusals(op, inputs, fault):
-    with pytest.raises(wgonnx.WgonnxError, match=fault):
+def test_refusals(error, op, inputs, fault):
+    with pytest.raises(error, match=fault):
         transform(*inputs, op=op)

@@ -41,7 +41,7 @@ def test_a_new_length_needs_no_new_pipeline():
 
 def test_pads_may_not_crop_everything():
     model, feeds = one_node("ConvTranspose", [random(1, 1, 2), random(1, 1, 2)], pads=[2, 2])
-    with pytest.raises(wgonnx.WgonnxError, match="would get the size -1"):
+    with pytest.raises(wgonnx.ModelError, match="would get the size -1"):
         wgonnx.Session(model).run(feeds)
 
 

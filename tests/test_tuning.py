@@ -33,7 +33,8 @@ class Careless(RegisterTile):
 
 def model():
     body = "a = MatMul(x, w) y = MatMul(a, v)"
-    return parse(f"m (float[n, 8] x) => (y) {{ {body} }}", w=random(8, 40), v=random(40, 5))
+    weights = {"w": random(8, 40, seed=1), "v": random(40, 5, seed=2)}
+    return parse(f"m (float[n, 8] x) => (y) {{ {body} }}", **weights)
 
 
 def tile_of(dispatch):

@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from load_support import external, holding, parse, write
-from wgonnx.errors import ModelError, WgonnxError
+from wgonnx.errors import InputError, ModelError, UnsupportedError
 from wgonnx.model import Weight, limits, load, prune, wire
 
 WHOLE = holding(np.zeros(5000, np.float32)).SerializeToString()
@@ -120,7 +120,8 @@ BAD_TENSORS = {
 
 @pytest.mark.parametrize("cause", BAD_TENSORS)
 def test_a_broken_tensor(cause):
-    with pytest.raises(WgonnxError, match=f"initializer 'w'.*{cause}"):
+    error = UnsupportedError if "is unknown" in cause else ModelError
+    with pytest.raises(error, match=f"initializer 'w'.*{cause}"):
         load(holding(BAD_TENSORS[cause]).SerializeToString())
 
 
@@ -289,7 +290,7 @@ def test_a_mutated_model_loads_or_is_refused(min_payload, tmp_path, monkeypatch)
         (tmp_path / "model.onnx").write_bytes(mutate(original, generator))
         try:
             graph = load(tmp_path / "model.onnx").graph
-        except WgonnxError:
+        except (ModelError, UnsupportedError, InputError):
             continue
         loaded += 1
         prune(graph, [info.name for info in graph.outputs])

@@ -17,22 +17,22 @@ class Blame:
         self._refusal = lru_cache(1)(partial(_refusal, model.ir_version, operators))
 
     def error_for(self, graph: Graph, misfit: NodeMisfitError) -> WgonnxError:
-        inputs = _inputs_behind(graph, misfit.node)
+        # Ops make nodes too, such as those of ONNX's function bodies.
+        node = next(filter(set(graph.walk()).__contains__, misfit.nodes), None)
+        inputs = graph.inputs if node is None else _inputs_behind(graph, node)
         varies = any(misfit.read_values or not _has_fixed_shape(info) for info in inputs)
-        might_fit = varies and not self._refusal(graph).startswith(f"{misfit.node}:")
+        might_fit = varies and f"{node}:" not in self._refusal(graph)
         return (InputError if might_fit else ModelError)(str(misfit))
 
 
 def _inputs_behind(graph: Graph, node: Node) -> list[ValueInfo]:
-    """The graph's inputs from which the node's follow. For a node that an op has made, all."""
+    """The graph's inputs from which the node's follow."""
     sources: dict[str, list[str]] = {}
     for maker in graph.walk():
         bodies = maker.subgraphs
         reads = [*maker.reads, *(info.name for body in bodies for info in body.outputs)]
         names = [*maker.outputs, *(info.name for body in bodies for info in body.inputs)]
         sources.update(dict.fromkeys(names, reads))
-    if node not in graph.walk():
-        return list(graph.inputs)
     reached, pending = set(node.reads), list(node.reads)
     while pending:
         new = set(sources.get(pending.pop(), ())) - reached

@@ -44,7 +44,8 @@ class Request(NamedTuple):
 class NodeMisfitError(MisfitError):
     """Says enough for a session to tell whether the feeds are at fault."""
 
-    node: Node
+    nodes: list[Node]
+    """The node that failed, and then those whose bodies it lies in."""
     read_values: bool
 
 
@@ -91,7 +92,8 @@ class _Capture(Tracer):
             return explained
         values = ", ".join(f"{atom.text} = {size}" for atom, size in self._guards.symbols.items())
         misfit = NodeMisfitError(f"{explained}\n  where {values}" if values else str(explained))
-        misfit.node, misfit.read_values = node, bool(self._guards.on_values)
+        misfit.nodes = [graph.nodes[position] for graph, position in reversed(self.frames)]
+        misfit.read_values = bool(self._guards.on_values)
         return misfit
 
     def pause(self, action: Action, operands: list[Value]) -> list[Any]:

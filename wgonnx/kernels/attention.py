@@ -81,7 +81,8 @@ def for_each_head(x: Tensor, q: Tensor) -> Tensor:
     if min(x.rank, q.rank) < 3 or q.shape[-3] == 1 or x.shape[-3] in (1, q.shape[-3]):
         return x
     groups, heads = x.shape[-3], q.shape[-3]
-    require_fit(heads % groups == 0, f"{heads} query heads do not form {groups} groups")
+    fits = groups > 0 and heads % groups == 0
+    require_fit(fits, f"{heads} query heads do not form {groups} groups")
     return x.repeat(-3, heads // groups)
 
 

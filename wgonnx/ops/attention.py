@@ -10,7 +10,7 @@ from wgonnx.kernels.attention import attention, for_each_head
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.rows import softmax
 from wgonnx.model import MAX_ELEMENTS
-from wgonnx.ops.checks import in_range
+from wgonnx.ops.checks import in_range, require_rank
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,
@@ -30,6 +30,7 @@ from wgonnx.text import shape_text
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """[batch, positions, heads * size] as [batch, heads, positions, size]."""
+    require_rank(x, "a query, key or value with its heads side by side", 3)
     require(heads > 0, "three-dimensional inputs need the number of heads")
     require_fit(x.shape[-1] % heads == 0, f"{x.shape[-1]} features do not form {heads} heads")
     return x.reshape([*x.shape[:2], heads, x.shape[2] // heads]).swap(1, 2)
@@ -164,6 +165,7 @@ def RotaryEmbedding(
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
     angles = []
     for table in (cos_cache, sin_cache):
+        require(table.rank >= 2, f"a cache has the shape {shape_text(table.shape)}")
         require_fit(table.shape[-1] >= half, f"the caches need {half} angles for each position")
         if position_ids is not None:
             table = table.take(0, in_range(position_ids, table.shape[0]))

@@ -87,6 +87,10 @@ class Op:
         keywords: dict[str, Any] = {}
         for parameter in self.parameters:
             if parameter.kind == parameter.VAR_POSITIONAL:
+                if None in pending and self._hints.get(parameter.name) is Tensor:
+                    raise ModelError(
+                        f"its input {len(positional) + pending.index(None)} is missing"
+                    )
                 positional += pending
                 pending = []
             elif parameter.kind == parameter.VAR_KEYWORD:

@@ -21,7 +21,7 @@ from wgonnx.tensor.dtypes import STRING, DType
 def Cast(x: Tensor, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """Limits: no complex numbers. Casts to and from strings run on the host."""
     # The first opset gave the type by its name.
-    code = onnx.TensorProto.DataType.Value(to) if isinstance(to, str) else to
+    code = dict(onnx.TensorProto.DataType.items()).get(str(to), to)
     return _cast(x, dtypes.from_onnx(code), saturate, round_mode)
 
 

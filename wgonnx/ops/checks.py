@@ -18,6 +18,11 @@ def require_shape(x: Tensor, name: str, shape: Sequence[Dim]) -> None:
     require_fit(x.shape == tuple(shape), fault)
 
 
+def require_rank(x: Tensor | None, name: str, rank: int) -> None:
+    if x is not None:
+        require(x.rank == rank, f"{name} must have {rank} axes, not shape {shape_text(x.shape)}")
+
+
 def require_floats(*tensors: Tensor | None) -> None:
     for x in tensors:
         if x is not None:

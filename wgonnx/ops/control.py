@@ -11,7 +11,7 @@ from wgonnx.ops.attributes import Int, Ints
 from wgonnx.ops.memo import once
 from wgonnx.ops.registry import op
 from wgonnx.ops.sequences import length_of
-from wgonnx.tensor import Dim, Tensor, Value, dim, queries, resolver, sizes, stack
+from wgonnx.tensor import Dim, Tensor, Value, dim, dtypes, queries, resolver, sizes, stack
 from wgonnx.tensor.sequences import is_sequence
 
 
@@ -38,6 +38,8 @@ def Loop(
     Limits: a false condition ends the loop even without a `cond` input, as in ONNX Runtime.
     """
     count = len(carried)
+    for x, fault in ((trips, "trip count must be an integer"), (going, "condition must be a bool")):
+        require(not isinstance(x, Tensor) or dtypes.is_whole(x.dtype), f"its {fault}")
     require(len(body.inputs) == 2 + count, f"its body must take {2 + count} inputs")
     require(len(body.outputs) > count, f"its body must give at least {1 + count} outputs")
     looped = once(node, lambda: _taking_scalars(body))

@@ -57,13 +57,15 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Dim:
     if all(x.elements is not None for x in (start, limit, delta)):
         begin, end, stride = (float(array_of(x)) for x in (start, limit, delta))
         require(stride != 0, "delta is 0")
-        return max(math.ceil((end - begin) / stride), 0)
+        count = (end - begin) / stride
+        require(math.isfinite(count), f"there is no range from {begin} to {end} by {stride}")
+        return max(math.ceil(count), 0)
     distance, delta = limit.cast(FLOAT32) - start.cast(FLOAT32), delta.cast(FLOAT32)
     distance, pace = where(delta < 0, -distance, distance), absolute(delta)
     # A GPU's division is not exact, so the quotient is only trusted to the nearest integer.
     nearest = round_even(distance / pace)
-    count = clamp(where(nearest * pace < distance, nearest + 1, nearest), 0, 2 * MAX_ELEMENTS)
-    return resolver().count(checked(count, pace > 0, "delta is 0").cast(INT32))[0]
+    steps = clamp(where(nearest * pace < distance, nearest + 1, nearest), 0, 2 * MAX_ELEMENTS)
+    return resolver().count(checked(steps, pace > 0, "delta is 0").cast(INT32))[0]
 
 
 def _whole_number(x: Tensor) -> Dim | None:

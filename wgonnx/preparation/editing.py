@@ -65,6 +65,7 @@ def rename(graph: GraphProto, names: Mapping[str, str], loaded: Graph | None = N
         for key, inner in subgraphs(node).items():
             # The call of a local function is not among the loaded nodes.
             twin = maker.attributes.get(key) if maker and maker.op == node.op_type else None
+            twin = twin if isinstance(twin, Graph) else None
             outer = dict(names)
             for name in own_names(inner):
                 outer.pop(text(name), None)

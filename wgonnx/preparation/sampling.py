@@ -43,6 +43,7 @@ class Sampler:
 
     def _results(self, call: Call, facts: Facts) -> list[list[Known]]:
         samples: list[list[Known]] = []
+        bugs: list[InternalError] = []
         for seed in range(MAX_SAMPLES):
             is_spent = self._depth > 1 and self._calls > MAX_NESTED_CALLS
             if is_spent and (samples or seed >= TRIES_FOR_TYPES):
@@ -51,13 +52,18 @@ class Sampler:
             try:
                 with dim.consulting(path):
                     samples.append(call(path))
-            except (InternalError, RunTimeoutError):
+            except InternalError as error:
+                bugs.append(error)
+                continue
+            except RunTimeoutError:
                 raise
             except (WgonnxError, ContradictionError, TooOpenError):
                 continue
             enough = ENOUGH_WITH_GUESSED_RANKS if path.has_guessed_a_rank else ENOUGH_SAMPLES
             if len(samples) >= enough or _ranks_vary(samples):
                 break
+        if bugs and not samples:  # An op need not expect all that is made up, but it must run once.
+            raise bugs[0]
         return samples
 
 

@@ -56,8 +56,6 @@ class LoopDriver:
             for number, info in enumerate(body.outputs[1 + count :])
         ]
         limit, condition = self._scalars([trips, going])
-        if not isinstance(limit, int | None):
-            raise ModelError(f"{self.node}: its trip count must be an integer, not {limit!r:.60}")
         for trip in itertools.count() if limit is None else range(limit):
             if condition is not None and not condition:
                 break

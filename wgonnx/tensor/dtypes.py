@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike, NDArray
 
-from wgonnx.errors import ModelError, UnsupportedError
+from wgonnx.errors import ModelError, UnsupportedError, require
 from wgonnx.tensor import dim
 from wgonnx.tensor.dim import Dim
 
@@ -45,7 +45,7 @@ _DEVICE: dict[Kind, DType] = {
 }
 
 
-def from_onnx(code: int) -> DType:
+def from_onnx(code: Any) -> DType:
     """The dtype for a number of ONNX's TensorProto.DataType."""
     try:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
@@ -63,8 +63,12 @@ def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 
 
+def is_whole(dtype: DType) -> bool:
+    return dtype == BOOL or is_integer(dtype)
+
+
 def is_number(dtype: DType) -> bool:
-    return dtype == BOOL or is_float(dtype) or is_integer(dtype)
+    return is_whole(dtype) or is_float(dtype)
 
 
 @cache
@@ -77,6 +81,7 @@ def bits(dtype: DType) -> int:
 @cache
 def limits(dtype: DType) -> tuple[float, float]:
     """The least and the greatest finite value that a shader can hold in this type."""
+    require(is_number(dtype), f"it takes numbers, not {name(dtype)} values")
     if is_float(dtype):
         floats = float_info(FLOAT32 if dtype == FLOAT64 else dtype)
         return float(floats.min), float(floats.max)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -40,6 +41,8 @@ class Function:
     """How many leading operands have a type of their own, as the condition of `where` does."""
     loops: tuple[str, ...] = ()
     """The kinds of operand for which it may loop dozens of times."""
+    takes_strings: builtins.bool = False
+    """Whether `arrays` is right for strings too."""
 
     @classmethod
     def of_all(cls, name: str, code: str, **fields: Any) -> Function:
@@ -54,8 +57,8 @@ class Function:
         tensors = [leaves.as_tensor(x, dtype) for x in operands]
         shape = views.broadcast_shapes(*(x.shape for x in tensors))
         result = self.result or dtype
-        known = dtype == STRING or self.code(dtype)
-        require(known, f"{self.name} is not defined for {dtype} tensors")
+        known = self.takes_strings if dtype == STRING else self.code(dtype)
+        require(known, f"{self.name} is not defined for {dtypes.name(dtype)} tensors")
         exact = list(map(unrounded, tensors))
         if leaves.foldable(shape, exact) and (folded := self._fold(exact, result)) is not None:
             return folded

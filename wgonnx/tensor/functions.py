@@ -78,6 +78,7 @@ equal = _numeric(
     "u32(all({0} == {1}))",
     bool="u32({0} == {1})",
     result=BOOL,
+    takes_strings=True,
     **_twins(operator.eq),
 )
 less = _numeric(
@@ -107,10 +108,11 @@ where = Function.of_all(
     "select({2}, {1}, {0} != 0u)",
     arrays=np.where,
     sizes=lambda condition, a, b: a if condition else b,
+    takes_strings=True,
     free=1,
 )
 
-divide_by = Function("divide", "{1} / {0}", arrays=lambda divisor, x: x / divisor, free=1)
+divide_by = Function("divide into", "{1} / {0}", arrays=lambda divisor, x: x / divisor, free=1)
 """Takes the divisor first, as a float32 whatever the type of the other operand."""
 
 divide_exactly = Function("divide", "divide_exactly({0}, {1})", arrays=operator.truediv)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from wgonnx.errors import require_fit
 from wgonnx.model.graph import Weight
 from wgonnx.model.limits import check_strings
 from wgonnx.tensor import dim, dtypes
@@ -124,6 +125,8 @@ def as_tensor(value: Operand, dtype: DType) -> Tensor:
     """Give a plain number the type of its neighbours. A tensor keeps its own."""
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, int) and dtypes.is_integer(dtype):
+        require_fit(-(2**63) <= value < 2**64, "a size or a position is past 64 bits")
     return sizes(value).cast(dtype) if isinstance(value, Expr) else constant(value, dtype)
 
 

@@ -106,12 +106,13 @@ def resolving(owner: Resolver) -> Iterator[None]:
 
 
 def dims_of(x: Tensor) -> list[Dim]:
-    require(not dtypes.is_float(x.dtype), f"expected integers, but got {x.dtype} values")
+    require(dtypes.is_whole(x.dtype), f"expected integers, but got {dtypes.name(x.dtype)} values")
     check_settings(dim.hint(x.size))
     return resolver().integers(x) if x.elements is None else list(x.elements.ravel().tolist())
 
 
 def floats_of(x: Tensor) -> list[float]:
+    require(dtypes.is_number(x.dtype), f"expected numbers, but got {dtypes.name(x.dtype)} values")
     check_settings(dim.hint(x.size))
     return list(map(float, array_of(x).flat))
 

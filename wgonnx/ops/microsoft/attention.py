@@ -9,6 +9,7 @@ from wgonnx.kernels.attention import attention
 from wgonnx.kernels.matmul import matmul
 from wgonnx.ops.attention import RotaryEmbedding, join_heads, scale_scores, split_heads
 from wgonnx.ops.attributes import Ints
+from wgonnx.ops.checks import require_rank
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.refusals import refuse_features
 from wgonnx.ops.registry import op
@@ -33,6 +34,8 @@ def rotary_embedding(
     """Limits: `scale` must be 1."""
     require(x.rank in (3, 4), f"the input must have rank 3 or 4, not shape {shape_text(x.shape)}")
     refuse_features(scale=scale != 1)
+    require_rank(cos_cache, "cos_cache", 2)
+    require_fit(cos_cache.shape[-1] > 0, "cos_cache has no angles")
     if position_ids.rank < 2:
         position_ids = position_ids.reshape([1, 1]) + arange(x.shape[-2]).cast(position_ids.dtype)
     if x.rank == 3 and not num_heads:

@@ -11,6 +11,7 @@ from wgonnx.kernels.attention import attention
 from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.attention import cap_scores, join_heads, scale_scores, split_heads
 from wgonnx.ops.attributes import Size
+from wgonnx.ops.checks import require_rank
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.microsoft.attention import rotary_embedding
 from wgonnx.ops.normalisation import RMSNormalization
@@ -70,6 +71,10 @@ def GroupQueryAttention(
     the prompt, a batch of one whose `seqlens_k` is computed by the model must not be padded.
     """
     refuse_features(k_scale=k_scale is not None, v_scale=v_scale is not None, qk_output=qk_output)
+    require(min(num_heads, kv_num_heads) > 0, "num_heads and kv_num_heads must be positive")
+    require_rank(past_key, "past_key", 4)
+    require_rank(past_value, "past_value", 4)
+    require_rank(cos_cache, "cos_cache", 2)
     q, k, v = _grouped_heads(query, key, value, num_heads, kv_num_heads)
     if q_norm_weight is not None and k_norm_weight is not None:
         q = RMSNormalization(q, q_norm_weight, epsilon=qk_norm_epsilon)

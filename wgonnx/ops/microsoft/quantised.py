@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from wgonnx.errors import require
+from wgonnx.errors import ModelError, require
 from wgonnx.ops import activations, logic, normalisation, pooling
 from wgonnx.ops.integer_products import MatMulInteger, product_scale, requantised, single
 from wgonnx.ops.microsoft import DOMAIN
@@ -118,7 +118,9 @@ def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) ->
     op(name=name, domain=DOMAIN)(quantised)
 
 
-def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
+def _softmax(x: Tensor, *, opset: int | None = None, axis: int = -1) -> Tensor:
+    if opset is None:
+        raise ModelError("it lacks the attribute 'opset'")
     return (normalisation.Softmax if opset >= 13 else normalisation.flat_softmax)(x, axis=axis)
 
 
@@ -139,9 +141,15 @@ _register_pool("QLinearGlobalAveragePool", pooling.GlobalAveragePool)
 
 
 @op(domain=DOMAIN)
-def QLinearConcat(y_scale: Tensor, y_zero_point: Tensor, *inputs: Tensor, axis: int) -> Tensor:
+def QLinearConcat(
+    y_scale: Tensor, y_zero_point: Tensor, *inputs: Tensor | None, axis: int
+) -> Tensor:
     require(inputs and len(inputs) % 3 == 0, "each part needs codes, a scale and a zero point")
-    parts = [DequantizeLinear(*inputs[n : n + 3]) for n in range(0, len(inputs), 3)]
+    parts = []
+    for x, scale, zero_point in zip(inputs[::3], inputs[1::3], inputs[2::3], strict=True):
+        if x is None or scale is None:
+            raise ModelError("each part needs codes and a scale")
+        parts.append(DequantizeLinear(x, scale, zero_point))
     return QuantizeLinear(concat(parts, axis), y_scale, y_zero_point)
 
 

@@ -172,7 +172,7 @@ def CategoryMapper(
 
 
 def _for_each_feature(x: Tensor, values: Sequence[float], name: str) -> Tensor:
-    features = x.shape[-1]
+    features = x.shape[x.axis(-1)]
     fault = f"{name} has {len(values)} values, for {features} features"
     require_fit(len(values) == 1 or len(values) == features, fault)
     return constant(values, x.dtype)

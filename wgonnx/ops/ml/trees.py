@@ -127,7 +127,10 @@ def _choice(names: Sequence[str], number: int, attribute: str) -> str:
 def _column(node: Node, name: str, like: Array | None = None, dtype: type = np.int64) -> Array:
     """A list attribute, however it is stored. `like` is one of the length that it must have."""
     value = node.attributes.get(f"{name}_as_tensor", node.attributes.get(name, ()))
-    values: Array = np.asarray(value.read() if isinstance(value, Weight) else value, dtype).ravel()
+    given = np.asarray(value.read() if isinstance(value, Weight) else value)
+    holds_text = given.size and given.dtype.kind in "OSU"
+    require(not holds_text, f"{name} must hold numbers")
+    values: Array = given.astype(dtype).ravel()
     if like is not None:
         require(len(values) == len(like), f"{name} has {len(values)} values, not {len(like)}")
     return values
