@@ -8,7 +8,7 @@ import pytest
 import cli_support
 import wgonnx
 from fuzzing import mutations
-from support import parse, random
+from support import one_node, parse, random
 from wgonnx.compiler import stages
 from wgonnx.gpu.device import default_device
 from wgonnx.kernels import rows
@@ -111,3 +111,44 @@ def test_a_broken_stage_is_named(monkeypatch):
     monkeypatch.setattr(stages, "plan_memory", lambda *_: 1 / 0)
     with pytest.raises(wgonnx.InternalError, match="the memory stage: ZeroDivisionError"):
         softmax()
+
+
+TEXT, Q = np.array(["a", "b"], object), [np.float32(1), np.uint8(0)]
+CONTRIB = {"domain": "com.microsoft", "opset": 1}
+GQA = {**CONTRIB, "num_heads": 2, "kv_num_heads": 1, "outputs": 3}
+LENGTHS = [np.int32([0]), np.int32(1)]
+BAD_NODES = [
+    ("Tanh", [TEXT], {}, "not defined for string"),
+    ("Add", [TEXT, TEXT], {}, "not defined for string"),
+    ("ReduceLogSumExp", [TEXT], {}, "not defined for string"),
+    ("MaxPool", [TEXT[None, None]], {"kernel_shape": [1]}, "takes numbers"),
+    ("CumSum", [random(2), TEXT[0:1]], {}, "expected integers"),
+    ("Concat", [random(2), None], {"axis": 0}, "input 1 is missing"),
+    ("Cast", [random(2)], {"to": "REAL"}, "not an ONNX element type"),
+    ("Range", [*np.float32([np.nan, 1, 1])], {}, "no range from nan"),
+    ("Resize", [random(2), None, np.float32([1e30])], {"mode": "linear"}, "past"),
+    ("Scaler", [random()], {"domain": "ai.onnx.ml", "opset": 3, "scale": [1.0]}, "out of range"),
+    ("QLinearSoftmax", [np.uint8([1]), *Q, *Q], CONTRIB, "lacks the attribute 'opset'"),
+    ("QLinearAveragePool", [np.uint8([[[1]]]), *Q, *Q], CONTRIB, "lacks the attribute 'kernel"),
+    (
+        "GroupQueryAttention",
+        [random(1, 1, 32), None, None, random(8), random(8), *LENGTHS],
+        GQA,
+        "4 axes",
+    ),
+    (
+        "GroupQueryAttention",
+        [random(1, 1, 16), random(1, 1, 8), random(), None, None, *LENGTHS],
+        GQA,
+        "3 axes",
+    ),
+]
+
+
+@pytest.mark.parametrize(("op", "inputs", "options", "fault"), BAD_NODES)
+def test_a_bad_node_is_not_our_bug(op, inputs, options, fault):
+    stored = [number for number, x in enumerate(inputs) if x is not None]
+    model, _ = one_node(op, inputs, **{"constants": stored} | options)
+    for use in (lambda: wgonnx.Session(model).run({}), lambda: wgonnx.prepare(model)):
+        with pytest.raises(wgonnx.ModelError, match=fault):
+            use()

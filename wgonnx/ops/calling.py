@@ -19,7 +19,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeGuard, get_type_hints
+from typing import Any, NamedTuple, TypeGuard, get_type_hints
 
 from wgonnx.errors import ModelError, require
 from wgonnx.model import Node
@@ -32,6 +32,12 @@ from wgonnx.tensor.sequences import is_sequence
 
 _IGNORED_ATTRIBUTES = frozenset({"consumed_inputs"})
 """A hint to allocators, from the first opsets."""
+
+
+class Needed(NamedTuple):
+    """The type of a further attribute that a node must have."""
+
+    hint: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +65,10 @@ class Op:
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        return {**self.further_attributes, **get_type_hints(self.function, include_extras=True)}
+        further = {
+            k: x.hint if isinstance(x, Needed) else x for k, x in self.further_attributes.items()
+        }
+        return further | get_type_hints(self.function, include_extras=True)
 
     @cached_property
     def _converters(self) -> dict[str, Converter | None]:
@@ -94,8 +103,11 @@ class Op:
                 positional += pending
                 pending = []
             elif parameter.kind == parameter.VAR_KEYWORD:
-                further = self.further_attributes.keys() & node.attributes.keys()
-                keywords |= {name: self._converted(name, given[name]) for name in further}
+                for name, hint in self.further_attributes.items():
+                    if name in node.attributes:
+                        keywords[name] = self._converted(name, given[name])
+                    elif isinstance(hint, Needed):
+                        raise ModelError(f"it lacks the attribute {name!r}")
             elif parameter.kind == parameter.KEYWORD_ONLY:
                 keywords[parameter.name] = self._bound(parameter, given.get(parameter.name))
             else:

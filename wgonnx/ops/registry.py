@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from wgonnx import ops
 from wgonnx.errors import UnsupportedError, catching_bugs
 from wgonnx.model import Graph, Node, ValueInfo, expand_function, has_function
-from wgonnx.ops.calling import Op
+from wgonnx.ops.calling import Needed, Op
 from wgonnx.ops.refusals import REFUSED, refuse_complex
 from wgonnx.ops.string_views import Moves
 from wgonnx.tensor import Tensor, Value
@@ -75,7 +75,8 @@ def attributes_of(function: Callable[..., Any]) -> dict[str, Any]:
     """The attributes of an op and their types, for another that hands them on to it."""
     parameters = inspect.signature(function).parameters.values()
     hints = get_type_hints(function, include_extras=True)
-    return {p.name: hints[p.name] for p in parameters if p.kind == p.KEYWORD_ONLY}
+    named = (p for p in parameters if p.kind == p.KEYWORD_ONLY)
+    return {p.name: Needed(hints[p.name]) if p.default is p.empty else hints[p.name] for p in named}
 
 
 @cache

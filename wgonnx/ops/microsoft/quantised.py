@@ -118,9 +118,7 @@ def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) ->
     op(name=name, domain=DOMAIN)(quantised)
 
 
-def _softmax(x: Tensor, *, opset: int | None = None, axis: int = -1) -> Tensor:
-    if opset is None:
-        raise ModelError("it lacks the attribute 'opset'")
+def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
     return (normalisation.Softmax if opset >= 13 else normalisation.flat_softmax)(x, axis=axis)
 
 
