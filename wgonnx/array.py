@@ -41,7 +41,7 @@ class Array:
     _device: Device
     _value: OnDevice
     _fault_records: tuple[FaultRecord, ...] = ()
-    """Of the runs that led to it, which may have failed without anybody having looked."""
+    """The fault flags of the runs that led to it, which nobody may have looked at yet."""
 
     def __init__(
         self, data: ArrayLike, dtype: DTypeLike | None = None, *, device: GPUDevice | None = None

@@ -149,7 +149,7 @@ class InferenceSession:
 
 
 def _completed(declared: ValueInfo, inferred: ValueInfo, names: Container[object]) -> ValueInfo:
-    """Of the inferred sizes, only numbers and the inputs' own `names` are told."""
+    """Adds inferred sizes to a declaration, if they are numbers or the inputs' own `names`."""
     shape = declared.shape
     if inferred.shape is not None and inferred.type.startswith("tensor("):
         found = [

@@ -65,7 +65,7 @@ class _Paused(Detour):
 
 
 class _Capture(Tracer):
-    """It is the `Resolver` of its ops too."""
+    """The tracer of one plan, and the `Resolver` of its ops."""
 
     def __init__(self, request: Request, guards: Guards) -> None:
         self._guards, self._arguments = guards, Arguments(request.signature, guards)

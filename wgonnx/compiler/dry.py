@@ -18,7 +18,7 @@ from wgonnx.tensor.queries import Loop, ResultType, resolving, trip_inputs
 from wgonnx.tensor.sequences import HeldSequence
 
 RETRIED_LEVELS = 3
-"""Of nested loops, only so many get a second attempt: each doubles the traces of those within."""
+"""Levels of nested loops that get a second attempt. Each doubles the traces of those within."""
 
 
 def one_trip(

@@ -22,7 +22,7 @@ CHEAP_STEPS = 12
 MAX_STEPS = 160
 """The most that one load may inline, which bounds both shader size and our own recursion."""
 MAX_RESHAPES = 8
-"""In a row within one load. Each can double the length of the index arithmetic."""
+"""Reshapes in a row within one load. Each can double the length of the index arithmetic."""
 MAX_NESTING = 16
 """Branches within branches in one load. FXC takes 64 levels, with the kernel's own loops."""
 STEPS_PER_PIECE = 3

@@ -17,7 +17,7 @@ from wgonnx.tensor.leaves import Constant
 
 
 def share_tables(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Of a lowered graph."""
+    """Rewrite the lookups of a lowered graph."""
     order = postorder(outputs)
     bases = {views.under(x.source, views.Mapping) for x in order if isinstance(x, Pick)}
     tables = {x for x in bases if isinstance(x, Constant) and x.elements is None}

@@ -19,7 +19,7 @@ PIECE_BYTES = 32 << 20
 WORK_PER_BYTE = 4
 """GPUs do about this many multiply-adds in the time that they take to move a byte."""
 WORK_PER_COMMAND = 1 << 20
-"""The same for the ten microseconds that even an empty dispatch or copy may take."""
+"""Multiply-adds in the ten microseconds that even an empty dispatch or copy may take."""
 
 Piece = tuple[Buffer, int, NDArray[np.uint8]]
 """Where some bytes lie on the device, and where they are to go."""
@@ -35,7 +35,7 @@ class Command(NamedTuple):
     repeats: tuple[int, int] | None
     """How many steps it takes, and in how many slices each; None if its shader asks for neither."""
     work: int
-    """Of one slice of one step."""
+    """The multiply-adds of one slice of one step."""
     dispatch: Any
     """What it stands for in the plan, for profiles."""
 

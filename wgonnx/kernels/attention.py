@@ -36,7 +36,7 @@ from wgonnx.text import shape_text
 MAX_HEAD_SIZE = 256
 """The kernels hold a row's sum in registers. Larger heads are computed step by step."""
 MAX_GROUP = 128
-"""Of query heads that read their key head together."""
+"""The most query heads that read their key head together."""
 
 
 def attention(

@@ -10,9 +10,9 @@ from wgonnx.tensor import Dim, Target, dim
 TILE_KEYS = 32
 """Keys that the kernels for real GPUs take at a time, at the least."""
 MAX_DECODING_ROWS = 8
-MAX_PIECES = 128
+MAX_KEY_PIECES = 128
 MAX_CAPPED_KEYS = 8192
-"""What old lavapipe's budget of loop passes allows one workgroup."""
+"""The keys that one workgroup can take within old lavapipe's budget of loop passes."""
 MIN_SPLIT_KEYS = 256
 """Fewer are over before the dispatch that would merge their pieces."""
 
@@ -48,7 +48,7 @@ class Tiled:
         return 8 if key_quads % 8 == 0 and self.across <= 16 else 4
 
     def cells(self, key_quads: int) -> int:
-        """Of workgroup memory: for queries and keys, or for shares and values."""
+        """Cells of workgroup memory: for queries and keys, or for shares and values."""
         first = (self.rows + 4 * self.across) * (self.slab(key_quads) + 1)
         return max(first, (self.rows + self.value_keys) * self.across)
 
@@ -71,7 +71,7 @@ class Registers:
     queries: int
     """For each lane."""
     keys: int = 1
-    """In a pass of its loop."""
+    """Keys in one pass of its loop."""
     split_keys: bool = False
     template = "attention/registers.wgsl"
     lanes = 8
@@ -127,7 +127,7 @@ def pieces_of(target: Target, variant: Variant, jobs: Dim, length: Dim) -> tuple
 
     Neither leaves a guard on a cache's length, so one plan and one buffer serve as it grows.
     """
-    most = min(max(-(-4 * BUSY_WORKGROUPS // dim.hint(jobs)), 2), MAX_PIECES)
+    most = min(max(-(-4 * BUSY_WORKGROUPS // dim.hint(jobs)), 2), MAX_KEY_PIECES)
     if target.caps_loops and length > MAX_CAPPED_KEYS * (most if variant.split_keys else 1):
         return MAX_CAPPED_KEYS, dim.ceil_div(length, MAX_CAPPED_KEYS)
     if not variant.split_keys:

@@ -29,7 +29,7 @@ from wgonnx.tensor.joins import Pad, require_same_type
 MAX_DEPTHWISE_TAPS = 1024
 """A depthwise window with more goes through GEMM, which can split its sums."""
 MAX_UNROLLED_TAPS = 9
-"""Of a window's last axis. The loads of more would not fit a GPU's registers."""
+"""Taps along a window's last axis. The loads of more would not fit a GPU's registers."""
 
 
 def conv(

@@ -7,7 +7,7 @@ from wgonnx.tensor import Out, Tensor, coordinates, functions, launch
 
 
 def determinant(x: Tensor) -> Tensor:
-    """Of each matrix in a stack of shape [count, size, size]."""
+    """The determinant of each matrix in a stack of shape [count, size, size]."""
     count, size, _ = x.shape
     triangular = launch(
         "indexing/determinant.wgsl",

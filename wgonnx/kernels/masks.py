@@ -18,8 +18,8 @@ from wgonnx.tensor.launches import on_holes
 _HIDING = {FLOAT32: -1e30, FLOAT64: -1e30, BFLOAT16: -1e30, FLOAT16: -65504.0}
 """A mask this low leaves a key no weight beside any that is visible."""
 MIN_KEYS = 129
-"""With fewer, finding the hidden ones costs more than it saves."""
-MAX_STEPS = 12
+"""With fewer keys, finding the hidden ones costs more than it saves."""
+MAX_MASK_STEPS = 12
 """How far back from the softmax to look for masks."""
 
 
@@ -34,7 +34,7 @@ def reach_of(scores: Tensor) -> Tensor | None:
     is_long = (length - MIN_KEYS + MAX_ELEMENTS) // MAX_ELEMENTS
     if dim.same(is_long, 0):
         return None
-    if (hidden := _hidden(scores, on_holes(postorder([scores])), MAX_STEPS)) is None:
+    if (hidden := _hidden(scores, on_holes(postorder([scores])), MAX_MASK_STEPS)) is None:
         return None
     hidden = unrepeated(hidden)
     if dim.same(hidden.shape[-1], 1):

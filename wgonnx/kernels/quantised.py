@@ -39,7 +39,7 @@ def unpacked(x: Tensor, width: int, axis: int, times: int = 1) -> Tensor:
 def zero_points(
     given: Tensor | None, scales: Tensor, width: int, axis: int, times: int = 1
 ) -> Tensor:
-    """So many `times` one for each scale, as float32. Bytes hold them packed along `axis`.
+    """Zero points as float32, `times` for each scale. Bytes hold them packed along `axis`.
 
     They are repeated before they are widened, or else the wide form would get a buffer.
     """

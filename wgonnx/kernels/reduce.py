@@ -25,7 +25,7 @@ from wgonnx.tensor.dtypes import DType
 from wgonnx.tensor.launches import LANES
 from wgonnx.tensor.leaves import MAX_SIZES, as_tensor
 
-MAX_TRIPS = 2048
+MAX_PER_LANE = 2048
 """Elements that one lane folds. It bounds rounding error, and old lavapipe's loop budget."""
 STAGE_WIDTH = 16 * LANES
 """A longer row than a workgroup should take is first folded in pieces of this many elements."""
@@ -77,7 +77,7 @@ def reduction(target: Target, x: Tensor, *, function: Function, axes: tuple[int,
     rows = x.permute([*others, *axes]).reshape([dim.product(x.shape[a] for a in others), width])
     neutral = neutral_of(function, x.dtype)
     few_rows = dim.hint(rows.shape[0]) * LANES < BUSY_LANES[target.family]
-    while width > (4 * STAGE_WIDTH if few_rows else MAX_TRIPS * LANES):
+    while width > (4 * STAGE_WIDTH if few_rows else MAX_PER_LANE * LANES):
         pieces = in_pieces(rows, 1, STAGE_WIDTH, neutral)
         count, width, _ = pieces.shape
         staged = pieces.reshape([count * width, STAGE_WIDTH])
@@ -108,7 +108,7 @@ def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -
 def _teams(target: Target, x: Tensor) -> list[int]:
     """How many lanes might share each row of a matrix; the likely best number comes first."""
     rows, width = map(dim.hint, x.shape)
-    if x.shape[1] > MAX_TRIPS:
+    if x.shape[1] > MAX_PER_LANE:
         return [LANES]
     # Neighbouring lanes of a GPU should read neighbouring elements.
     along = target.family == "gpu" and is_contiguous(x)

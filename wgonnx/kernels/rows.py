@@ -17,7 +17,7 @@ from wgonnx.tensor.leaves import Hole
 
 MAX_WIDTH = 1 << 17
 """One workgroup would take too long over a wider row, so that is left to staged reductions."""
-MAX_TRIPS = 4096
+MAX_PER_LANE = 4096
 """Elements of a row that one lane takes."""
 MAX_NORM_STEPS = 8
 """How far back from a product to look for a normalisation."""
@@ -148,6 +148,6 @@ def _teams(target: Target, x: Tensor) -> list[Team]:
         Team(count, subgroups)
         for count in counts
         for subgroups in (preferred, not preferred)
-        if count == LANES or width <= count * MAX_TRIPS
+        if count == LANES or width <= count * MAX_PER_LANE
         if not subgroups or (count >= LANES and "subgroup" in target.features)
     ]

@@ -13,7 +13,7 @@ from wgonnx.tensor import Dim, Out, Primitive, Target, Tensor, dim, dtypes, func
 BIN_PIXELS = 8192
 """An invocation takes about so many pixels of a bin, where the box lies within the image."""
 MAX_BIN_PIXELS = 50_000
-"""The most, where one bin of a vast box covers the image: within old lavapipe's loop budget."""
+"""The most pixels that one bin may cover. More would pass old lavapipe's loop budget."""
 
 
 def sample(x: Tensor, points: Tensor, *, taps: int = 2, padding: str = "zeros") -> Tensor:

@@ -29,7 +29,7 @@ _ATOMICS = {add: Code("atomicAdd"), maximum: Code("atomicMax"), minimum: Code("a
 
 
 def overwrite(x: Tensor, slots: Tensor, updates: Tensor) -> Tensor:
-    """Of the updates with one slot, the last counts."""
+    """Write updates to their slots. Where several share a slot, the last one wins."""
     writer = _last_writers(slots, x.shape[0])
     return where((writer >= 0).unsqueeze(1), updates.take(0, maximum(writer, 0)), x)
 

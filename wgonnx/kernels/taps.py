@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wgonnx.kernels.reduce import BUSY_LANES, MAX_TRIPS, combining, reduce
+from wgonnx.kernels.reduce import BUSY_LANES, MAX_PER_LANE, combining, reduce
 from wgonnx.tensor import Function, Out, Tensor, dim, dtypes, functions, launch
 
 MANY_TAPS = 128
@@ -22,7 +22,9 @@ def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
     taps = dim.product(x.shape[axis] for axis in axes)
     positions, channels = dim.product(shape[:-1]), shape[-1]
     quads = dim.ceil_div(channels, 4)
-    fits = not dim.same(taps, 1) and taps <= MAX_TRIPS and dtypes.on_device(x.dtype).itemsize == 4
+    fits = (
+        not dim.same(taps, 1) and taps <= MAX_PER_LANE and dtypes.on_device(x.dtype).itemsize == 4
+    )
     too_serial = dim.hint(taps) > MANY_TAPS and dim.hint(positions * quads) < BUSY_LANES["gpu"]
     if not fits or too_serial:
         return reduce(x, function, axes)

@@ -32,7 +32,7 @@ class SharedTile:
     quads: int
     depth: int
     pieces: int = 1
-    """Of K, each for a workgroup of its own."""
+    """The pieces into which K is split, each for a workgroup of its own."""
 
     @property
     def lanes(self) -> int:

@@ -29,7 +29,7 @@ class ContradictionError(Detour):
 
 
 class Condition(NamedTuple):
-    """That `value == 0`, or `value >= 0`, is true or false."""
+    """The claim that `value == 0`, or `value >= 0`, is true or is false."""
 
     value: Dim
     relation: Relation

@@ -36,7 +36,7 @@ SAMPLED_VALUES = (-1, 0, 0, 1, 1, 1, 2, 2, 3, 4)
 """Likely to be valid as axes, steps, counts and sizes."""
 SAMPLED_RANKS = (0, 1, 2, 3, 4, 5)
 LARGE_RANK = 12
-"""It shows whether a result's rank only hides that of a smaller operand, but is slow to try."""
+"""A rank above any operand's, so that it shows in the result. It is slow to try."""
 
 
 class TooOpenError(Detour):

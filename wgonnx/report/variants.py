@@ -79,7 +79,7 @@ class _Bench:
         return {"y": self._session.run(self._feeds, keep=self._workload.kept)["y"]}
 
     def timing(self, picks: Picks, runs: int) -> Timing:
-        """Of at least so many runs, and of more if they are short."""
+        """Time at least so many runs, and more if they are short."""
         chosen: dict[str, None] = {}
 
         def choose(kernel: str, sizes: tuple[int, ...], variants: Sequence[Any]) -> Any:

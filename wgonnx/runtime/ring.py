@@ -24,7 +24,7 @@ class Ring:
     """
 
     SPARES = 2
-    """Of those that earlier runs' results still hold, only so many are waited for."""
+    """How many buffers that earlier runs' results still hold are kept for reuse."""
 
     def __init__(self, pool: ScratchPool, *, halved: bool = False) -> None:
         self._pool, self._halved = pool, halved
@@ -74,7 +74,7 @@ class Ring:
 
 
 class _Loan(weakref.ref[Lease]):
-    """Its defaults make one harmless that a Ctrl-C has left half made."""
+    """A weak reference to a lease. The defaults make one harmless that was left half made."""
 
     age = run = -1
     buffers: tuple[Buffer, ...] = ()

@@ -18,7 +18,7 @@ from wgonnx.session import Session
 
 @dataclass
 class Outcome:
-    """Of one run of a case."""
+    """What one run of a case gave."""
 
     case: str
     variants: dict[str, str] = field(default_factory=dict)

@@ -55,7 +55,7 @@ def arranged(tensor: Tensor) -> NDArray[Any]:
 
 
 def pieces(tensor: Tensor) -> Iterator[tuple[int, NDArray[Any]]]:
-    """The same elements as vectors, each with its place. Packed, each begins on a whole word."""
+    """A view's elements as vectors, each with its offset. Packed, each begins on a whole word."""
     tensor = views.under(tensor, views.Stored, views.Reshape)
     shape, limit = _shape(tensor), PIECE_BYTES // tensor.dtype.itemsize
     if tensor.size <= limit or _depth(tensor) > MAX_VIEWS:

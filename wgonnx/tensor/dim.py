@@ -35,7 +35,7 @@ Relation = Literal["==", ">="]
 remember = lru_cache(maxsize=1 << 14)
 
 MAX_TERMS = 128
-"""Of a product of two sums. Each further factor would double them."""
+"""The most terms in a product of two sums. Each further factor would double them."""
 MODEST_SIZE = 1024
 """`prepare` leaves a size unknown if its arithmetic overflows or rounds at this size."""
 

@@ -20,7 +20,7 @@ from wgonnx.tensor.dtypes import INT32, INT64, STRING, DType
 MAX_FOLDED = 4096
 """The host computes constants up to this many elements: enough for a value per channel."""
 MAX_SIZES = 64
-"""The same for symbolic sizes, each of which may cost a uniform."""
+"""The host computes symbolic sizes up to this many elements. Each may cost a uniform."""
 
 
 class Constant(Tensor):

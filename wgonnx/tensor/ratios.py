@@ -24,9 +24,6 @@ from wgonnx.tensor.joins import Concat, Pick
 from wgonnx.tensor.leaves import MAX_SIZES, sizes
 from wgonnx.tensor.views import Mapping, Strided
 
-MAX_DENOMINATOR = 64
-"""Of a constant such as 0.5 or 0.125. Others are likely to be rounded themselves."""
-
 
 class _InexactError(Exception):
     """Floats would round here, or the step is not one that sizes have."""
@@ -46,8 +43,8 @@ class _Ratio:
         return cls(*value.as_integer_ratio()).exact()
 
     def exact(self) -> _Ratio:
-        """A quotient that floats would round is good only for rounding to a whole number."""
-        if MAX_DENOMINATOR % self.bottom:
+        """Floats round any fraction but halves, quarters and so on. It can only be truncated."""
+        if self.bottom.bit_count() != 1:
             raise _InexactError
         return self
 

@@ -61,7 +61,7 @@ class Binding:
 
     @property
     def words(self) -> int:
-        """That four elements take, where `get4` and `set4` can move them."""
+        """The words that four elements take, where `get4` and `set4` can move them."""
         return 2 if self.storage.packed == 16 else 4
 
     @property

@@ -21,7 +21,7 @@ def definitions_in(source: str) -> dict[str, str]:
 
 
 def value_of(text: str, definitions: dict[str, str]) -> int:
-    """Of a constant expression. Without its suffixes, WGSL's arithmetic parses as Python's."""
+    """Evaluate a constant expression. Without its suffixes, it parses as Python."""
 
     def of(node: ast.expr) -> int:
         match node:

@@ -66,7 +66,7 @@ class Shader:
 
     @property
     def sliced_source(self) -> str:
-        """The same, for work too long for one submit: each dispatch does a slice of the line."""
+        """The source for work too long for one submit: each dispatch does a slice of the line."""
         return self.source.replace(*self.entry_points)
 
 

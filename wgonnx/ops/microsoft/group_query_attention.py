@@ -147,7 +147,7 @@ class _Cache:
 
     @property
     def positions(self) -> Tensor:
-        """Of the new tokens, as [batch or 1, count]."""
+        """The positions of the new tokens, as [batch or 1, count]."""
         steps = arange(self._count).reshape([1, 1, 1, self._count]) + self._start
         return steps.reshape([steps.shape[0], self._count])
 
