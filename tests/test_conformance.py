@@ -42,7 +42,7 @@ def within(error):
 def minus_infinity_near_minus_one(inputs, got, want):
     lost = inputs[0].astype(np.float32) == -1
     assert (got[0][lost] == -np.inf).all()
-    np.testing.assert_allclose(got[0], np.log1p(inputs[0].astype(np.float32)), 1e-6)
+    np.testing.assert_allclose(got[0][~lost], np.log1p(inputs[0].astype(np.float32)[~lost]), 1e-6)
 
 
 def as_onnx_runtime(inputs, got, want):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wgonnx
-from support import check, check_node, one_node, ort_oracle, parse, random, shaders_of
+from support import assert_same, check, check_node, one_node, ort_oracle, parse, random, shaders_of
 
 
 @pytest.fixture(autouse=True)
@@ -189,3 +189,9 @@ def test_rounding_keeps_a_nan_and_a_row_of_zeros():
 def test_only_where_the_gpu_has_the_instruction(retarget, adapter, dots):
     retarget(family="gpu", adapter=adapter, features=frozenset())
     assert error_of(4)[1] == dots
+
+
+def test_a_product_over_nothing_is_zero():
+    inputs = [codes(9, 0, dtype=np.uint8), codes(0, 5, dtype=np.int8)]
+    model, feeds = one_node("MatMulInteger", inputs, constants=[1])
+    assert_same(wgonnx.Session(model).run(feeds)["y0"], np.zeros((9, 5), np.int32))

@@ -116,3 +116,8 @@ def test_half_a_surrogate_pair_is_refused():
 def test_a_pattern_that_cannot_be_read_is_refused(pattern):
     with pytest.raises(wgonnx.UnsupportedError, match="cannot read the pattern"):
         check_node("RegexFullMatch", [WORDS], pattern=pattern, oracle=lambda model: None)
+
+
+def test_strings_are_padded_with_empty_ones():
+    model, feeds = one_node("CenterCropPad", [np.array(["a"], object), [3]], constants=[1])
+    assert wgonnx.Session(model).run(feeds)["y0"].tolist() == ["", "a", ""]

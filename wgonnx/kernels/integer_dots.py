@@ -78,7 +78,7 @@ def codes_of(x: Tensor) -> Codes | None:
 def _folded_codes(x: Tensor) -> Codes | None:
     """Small weights have had their zero point taken away on the host. Integers can get one back."""
     assert x.elements is not None
-    if x.dtype != INT32 or int(x.elements.max()) - int(x.elements.min()) > 255:
+    if x.dtype != INT32 or x.size == 0 or int(x.elements.max()) - int(x.elements.min()) > 255:
         return None
     zero = min(max(0, -128 - int(x.elements.min())), 127 - int(x.elements.max()))
     if not -128 <= zero <= 127:
@@ -105,7 +105,7 @@ def _zero_point(x: Tensor, dtype: DType) -> Tensor | None:
     """As int32, if each of its values is a code of this type."""
     base = views.under(x, views.Reshape, views.Strided)
     if base.constant and (values := base.elements) is not None:
-        if not (values == values.clip(*dtypes.limits(dtype)).round()).all():
+        if not values.size or not (values == values.clip(*dtypes.limits(dtype)).round()).all():
             return None
         if (values == values.flat[0]).all():
             return constant(values.flat[0], INT32).reshape([1] * x.rank)

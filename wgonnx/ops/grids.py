@@ -14,7 +14,6 @@ from wgonnx.tensor import (
     Tensor,
     arange,
     checked,
-    constant,
     coordinates,
     dim,
     dtypes,
@@ -87,8 +86,7 @@ def Trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     row, column = coordinates(x.shape[-2:])
     if k is not None:
         row = row + clamp(scalar(k, "k"), -x.shape[-2], x.shape[-1]).cast(INT32)
-    blank = constant("" if x.dtype == dtypes.STRING else 0, x.dtype)
-    return where(column >= row if upper else column <= row, x, blank)
+    return where(column >= row if upper else column <= row, x, 0)
 
 
 @op

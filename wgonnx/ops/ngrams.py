@@ -13,7 +13,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.lookup import Index
 from wgonnx.kernels.scatter import accumulate
 from wgonnx.model import Node
-from wgonnx.model.limits import check_table
+from wgonnx.model.limits import check_shape, check_table
 from wgonnx.ops.memo import once
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, arange, concat, constant, coordinates, dim, full, functions, where
@@ -96,6 +96,7 @@ class _Trie:
             grams += [pool[first : first + size] for first in range(start, stop, size)]
         require(len(grams) == len(columns), f"ngram_indexes must list {len(grams)} columns")
         require(min(columns) >= 0, "ngram_indexes holds a negative number")
+        check_shape([max(columns) + 1], "a row of its result")
 
         tokens = {token: number for number, token in enumerate(dict.fromkeys(pool))}
         base = len(tokens) + 1

@@ -122,9 +122,11 @@ def sizes(values: Dim | Sequence[Dim] | NDArray[Any], dtype: DTypeLike = INT64) 
 
 
 def as_tensor(value: Operand, dtype: DType) -> Tensor:
-    """Give a plain number the type of its neighbours. A tensor keeps its own."""
+    """Give a plain number the type of its neighbours; 0 is the empty string. A tensor stays."""
     if isinstance(value, Tensor):
         return value
+    if dtype == STRING and isinstance(value, int) and not value:
+        return constant("", STRING)
     if isinstance(value, int) and dtypes.is_integer(dtype):
         require_fit(-(2**63) <= value < 2**64, "a size or a position is past 64 bits")
     return sizes(value).cast(dtype) if isinstance(value, Expr) else constant(value, dtype)

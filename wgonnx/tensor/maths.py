@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from wgonnx.errors import require
 from wgonnx.tensor import dtypes, functions
 from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dim import Dim
@@ -131,6 +132,7 @@ def power(x: Tensor, exponent: Tensor | float) -> Tensor:
     """`x` to a power of any type. Whole powers of integers are exact."""
     if not isinstance(exponent, Tensor):
         exponent = constant(exponent, FLOAT32)
+    require(dtypes.is_number(exponent.dtype), "the exponent must be a number")
     floats = dtypes.is_float(x.dtype)
     if exponent.constant and exponent.elements is not None and exponent.elements.size == 1:
         simple = (_FLOAT_POWERS if floats else _WHOLE_POWERS).get(float(exponent.elements.item()))

@@ -108,7 +108,8 @@ def resolving(owner: Resolver) -> Iterator[None]:
 def dims_of(x: Tensor) -> list[Dim]:
     require(dtypes.is_whole(x.dtype), f"expected integers, but got {dtypes.name(x.dtype)} values")
     check_settings(dim.hint(x.size))
-    return resolver().integers(x) if x.elements is None else list(x.elements.ravel().tolist())
+    values = resolver().integers(x) if x.elements is None else x.elements.ravel().tolist()
+    return [int(value) if isinstance(value, bool) else value for value in values]
 
 
 def floats_of(x: Tensor) -> list[float]:

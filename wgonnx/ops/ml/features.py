@@ -64,6 +64,7 @@ def Binarizer(x: Tensor, *, threshold: float = 0) -> Tensor:
 @op(domain=DOMAIN, moves_strings="first")
 def ArrayFeatureExtractor(x: Tensor, indices: Tensor) -> Tensor:
     x = x.unsqueeze(0) if x.rank == 1 else x
+    require(x.rank > 0, "it takes features, not a scalar")
     inside = (indices >= 0) & (indices < x.shape[-1])
     indices = checked(indices, inside, f"an index is out of range for {x.shape[-1]} features")
     return x.take(-1, indices.flatten())
