@@ -79,6 +79,7 @@ def batched_scan(
     """The first form has a batch axis in front, and a length for each of its items."""
     states, scanned = _divided(inputs, num_scan_inputs, body)
     require(all(x.rank >= 2 for x in scanned), "scanned inputs need a batch and a sequence axis")
+    require(all(x.rank >= 1 for x in states), "states need a batch axis")
     batch, longest = scanned[0].shape[:2]
     require_fit(all(x.shape[0] == batch for x in inputs), "the inputs differ in batch size")
     require_fit(lengths is None or len(lengths) == batch, f"it needs {batch} sequence lengths")

@@ -176,6 +176,8 @@ def _forest(node: Node, targets: int, aggregate: str) -> Forest:
 def _listed(node: Node, prefix: str) -> tuple[Branches, Votes, int]:
     """The older form: leaves are nodes too, and a node goes by its tree's id and its own."""
     modes = node.attributes.get("nodes_modes", ())
+    is_text = isinstance(modes, tuple) and all(isinstance(mode, str) for mode in modes)
+    require(is_text, "nodes_modes must be a list of strings")
     if unknown := set(modes) - {"LEAF", *TESTS}:
         raise ModelError(f"nodes_modes holds the unknown mode {min(unknown)!r}")
     tests = np.array([TESTS.get(mode, 0) for mode in modes], np.int64)
