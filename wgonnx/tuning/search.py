@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from wgonnx.closeness import departure
-from wgonnx.errors import DeviceError, InputError, UnsupportedError
+from wgonnx.errors import DeviceError, InputError, InternalError, UnsupportedError
 from wgonnx.profiling import timed
 from wgonnx.runtime.program import Program
 from wgonnx.tensor.core import ORIGIN
@@ -171,9 +172,11 @@ class Search:
                     results = list(self._run().values())
                 self._measure(trial, tags)
             trial.results = results
-        except (DeviceError, UnsupportedError, InputError):
+        except (DeviceError, UnsupportedError, InputError, InternalError) as error:
             if not picks:
                 raise  # No candidate is to blame.
+            if isinstance(error, InternalError):
+                warnings.warn(f"a variant is left out: {error}", RuntimeWarning, stacklevel=1)
         return trial
 
     def _measure(self, trial: Trial, tags: Mapping[str, Problem]) -> None:
