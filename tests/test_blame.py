@@ -154,3 +154,9 @@ def test_a_bad_node_is_not_our_bug(op, inputs, options, fault):
     for use in (lambda: wgonnx.Session(model).run({}), lambda: wgonnx.prepare(model)):
         with pytest.raises(wgonnx.ModelError, match=fault):
             use()
+
+
+def test_a_fed_index_into_strings_is_the_feeds_fault():
+    model, feeds = one_node("Gather", [TEXT, [5]])
+    with pytest.raises(wgonnx.InputError, match="out of range"):
+        wgonnx.Session(model).run(feeds)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache, partial
 
-from wgonnx.compiler.capture import NodeMisfitError
-from wgonnx.errors import InputError, ModelError, WgonnxError
+from wgonnx.errors import InputError, MisfitError, ModelError, WgonnxError
 from wgonnx.model import Graph, Model, Node, ValueInfo
 from wgonnx.ops.registry import Operators
 
@@ -16,7 +15,7 @@ class Blame:
     def __init__(self, model: Model, operators: Operators) -> None:
         self._refusal = lru_cache(1)(partial(_refusal, model.ir_version, operators))
 
-    def error_for(self, graph: Graph, misfit: NodeMisfitError) -> WgonnxError:
+    def error_for(self, graph: Graph, misfit: MisfitError) -> WgonnxError:
         # Ops make nodes too, such as those of ONNX's function bodies.
         node = next(filter(set(graph.walk()).__contains__, misfit.nodes), None)
         inputs = graph.inputs if node is None else _inputs_behind(graph, node)

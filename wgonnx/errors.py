@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 class WgonnxError(Exception):
@@ -88,7 +89,15 @@ def require(condition: object, fault: str) -> None:
 
 
 class MisfitError(ModelError):
-    """Sizes do not fit. A session blames the feeds instead if other feeds might fit."""
+    """Sizes do not fit. A session blames the feeds instead if other feeds might fit.
+
+    nodes: the one that failed, and then those whose bodies it lies in.
+    read_values: whether the values of feeds may bear on it, and not only their sizes.
+    """
+
+    def __init__(self, fault: str, nodes: Sequence[Any] = (), *, read_values: bool = False) -> None:
+        super().__init__(fault)
+        self.nodes, self.read_values = nodes, read_values
 
 
 def require_fit(condition: object, fault: str) -> None:

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from wgonnx import stops, summary
 from wgonnx.array import Array
 from wgonnx.blame import Blame
-from wgonnx.compiler.capture import NodeMisfitError
 from wgonnx.compiler.signature import Fixed
-from wgonnx.errors import InputError
+from wgonnx.errors import InputError, MisfitError
 from wgonnx.feeds import FeedConverter, fault_records_of
 from wgonnx.gpu.device import device_for
 from wgonnx.gpu.failures import is_device_failure
@@ -182,7 +181,7 @@ class Session:
         context.faults.begin(context.recorder, fault_records_of(feeds))
         try:
             results = unbundled(self._program.run(graph, state, kept))
-        except NodeMisfitError as misfit:
+        except MisfitError as misfit:
             raise self._blame.error_for(graph, misfit) from None
         staying = {names[n]: results[n] for n in kept if _holds_numbers(results[n])}
         leaving = {n: x for n, x in zip(names, results, strict=True) if n not in staying}

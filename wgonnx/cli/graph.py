@@ -13,11 +13,12 @@ from wgonnx.cli import plans, stages
 from wgonnx.cli.dot import Drawing
 from wgonnx.cli.inputs import Feeds, made_up_feeds
 from wgonnx.cli.output import print_json, type_text, value_as_json
-from wgonnx.compiler.capture import NodeMisfitError, Request
+from wgonnx.compiler.capture import Request
 from wgonnx.compiler.plan import Plan
 from wgonnx.compiler.signature import describe
 from wgonnx.compiler.stages import Options, compile_plan
 from wgonnx.compiler.trace import Environment
+from wgonnx.errors import MisfitError
 from wgonnx.feeds import FeedConverter
 from wgonnx.gpu.adapters import list_adapters
 from wgonnx.model import Graph, Model, Node, ValueInfo, load
@@ -88,7 +89,7 @@ def _first_plan(
     request = Request(Environment(operators), ((graph, 0),), signature, kept=())
     try:
         plan = compile_plan(request, Options(DEFAULT_GPU, switches.from_environment(), watch=watch))
-    except NodeMisfitError as misfit:
+    except MisfitError as misfit:
         raise Blame(model, operators).error_for(graph, misfit) from None
     if pause := plan.ending.pause:
         warnings.warn(f"the plans from {pause.node} on are left out: they need a GPU", stacklevel=1)

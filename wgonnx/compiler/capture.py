@@ -41,14 +41,6 @@ class Request(NamedTuple):
     kept: Kept
 
 
-class NodeMisfitError(MisfitError):
-    """Says enough for a session to tell whether the feeds are at fault."""
-
-    nodes: list[Node]
-    """The node that failed, and then those whose bodies it lies in."""
-    read_values: bool
-
-
 def capture(request: Request, guards: Guards) -> tuple[Computation, Ending]:
     tracer = _Capture(request, guards)
     try:
@@ -91,10 +83,9 @@ class _Capture(Tracer):
         if not isinstance(error, MisfitError):
             return explained
         values = ", ".join(f"{atom.text} = {size}" for atom, size in self._guards.symbols.items())
-        misfit = NodeMisfitError(f"{explained}\n  where {values}" if values else str(explained))
-        misfit.nodes = [graph.nodes[position] for graph, position in reversed(self.frames)]
-        misfit.read_values = bool(self._guards.on_values)
-        return misfit
+        message = f"{explained}\n  where {values}" if values else str(explained)
+        nodes = [graph.nodes[position] for graph, position in reversed(self.frames)]
+        return MisfitError(message, nodes, read_values=bool(self._guards.on_values))
 
     def pause(self, action: Action, operands: list[Value]) -> list[Any]:
         """End the plan here. When the next plan calls the op again, return the action's results."""

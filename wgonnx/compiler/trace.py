@@ -103,7 +103,7 @@ class Tracer:
             require_outputs(node, len(results))
             for name, value in zip(node.outputs, results, strict=False):
                 if isinstance(value, Tensor):
-                    check_shape(list(map(dim.hint, value.shape)), "its result")
+                    check_shape(list(map(dim.hint, value.shape)), "its result", MisfitError)
                 if name:
                     self.scope[name] = value
 

@@ -110,7 +110,7 @@ def true_places(counted: Tensor, most: Dim) -> Tensor:
 
 
 def find_true(mask: Tensor, *keep: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """The flat positions of the true elements. It waits for the GPU: see `Host.count`."""
+    """The flat positions of the true elements. It waits for the GPU: see `Resolver.count`."""
     if mask.elements is not None:
         return constant(mask.elements.ravel().nonzero()[0], INT32), list(keep)
     if dim.same(mask.size, 0):

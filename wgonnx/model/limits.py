@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from wgonnx.errors import MisfitError, ModelError
+from wgonnx.errors import ModelError
 from wgonnx.text import shape_text
 
 MAX_GRAPH_DEPTH = 30
@@ -63,15 +63,17 @@ def check_table(entries: int) -> None:
         raise ModelError(f"it needs a table of {entries:,} entries; the limit is {MAX_TABLE:,}")
 
 
-def check_shape(shape: Sequence[int], subject: str = "it") -> None:
-    """Refuse a tensor shape that is impossible or past the limits."""
+def check_shape(
+    shape: Sequence[int], subject: str = "it", misfit: type[ModelError] = ModelError
+) -> None:
+    """Refuse a tensor shape that is impossible or past the limits. Its sizes raise `misfit`."""
     if len(shape) > MAX_RANK:
         raise ModelError(f"{subject} has {len(shape)} axes; the limit is {MAX_RANK}")
     if min(shape, default=0) < 0:
-        raise MisfitError(f"{subject} has the shape {shape_text(shape)}, with a negative size")
+        raise misfit(f"{subject} has the shape {shape_text(shape)}, with a negative size")
     # An empty tensor still needs strides, so its other axes count.
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
-        raise MisfitError(
+        raise misfit(
             f"{subject} has the shape {shape_text(shape)}, "
             f"which is past the limit of {MAX_ELEMENTS:,} elements"
         )

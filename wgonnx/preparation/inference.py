@@ -114,9 +114,8 @@ class Inference(Tracer):
         try:
             results = self._results(node)
         except WgonnxError as error:
-            if isinstance(error, InternalError | RunTimeoutError) or (
-                is_refusal(error) and not self.lenient
-            ):
+            is_fatal = isinstance(error, InternalError | RunTimeoutError)
+            if is_fatal or (is_refusal(error) and not self.lenient):
                 with self.blaming(node):
                     raise
             if isinstance(error, UnsupportedError):
@@ -298,9 +297,8 @@ class _Call:
         return np.broadcast_to(np.array(filling, x.dtype), shape)
 
     def count(self, x: Tensor, *keep: Tensor) -> tuple[Dim, list[Tensor]]:
-        return self._path.once(
-            self._symbols.new
-        ) if x.elements is None else x.elements.item(), list(keep)
+        count = self._path.once(self._symbols.new) if x.elements is None else x.elements.item()
+        return count, list(keep)
 
     def apply(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wgonnx.compiler.pauses import Download, EditSequence, HostCall, Pause, RunLoop
-from wgonnx.errors import WgonnxError, catching_bugs
+from wgonnx.errors import MisfitError, WgonnxError, catching_bugs
 from wgonnx.model import Graph, Node
 from wgonnx.runtime.loop import LoopDriver
 from wgonnx.runtime.ring import Ring
@@ -49,6 +49,8 @@ def _call(node: Node, call: HostCall, arrays: list[Any]) -> list[Datum]:
         with catching_bugs():
             pairs = zip(call.function(*arrays), call.types, strict=True)
             return [OnHost(np.asarray(array, dtype), labels) for array, (dtype, labels) in pairs]
+    except MisfitError as error:
+        raise MisfitError(f"{node}: {error}", [node], read_values=True) from None
     except WgonnxError as error:
         raise type(error)(f"{node}: {error}") from error.__cause__
 
