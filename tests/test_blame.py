@@ -99,6 +99,7 @@ def test_a_broken_kernel_names_its_node(monkeypatch):
 
 @pytest.mark.parametrize("checked", [False, True])
 def test_invalid_wgsl_is_no_failure_of_the_device(monkeypatch, checked):
+    monkeypatch.delenv("WGONNX_DUMP_SHADERS", raising=False)  # Other compilers check the dump.
     monkeypatch.setattr(default_device().pipelines, "checks_all", checked)
     monkeypatch.setattr(library, "needed_by", lambda source: "fn broken( {")
     with pytest.raises(wgonnx.InternalError, match="node 'y': the softmax shader is not valid"):

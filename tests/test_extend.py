@@ -156,7 +156,8 @@ def launching(template, **variables):
         (launching("fn other() { }"), "has no fn kernel"),
     ],
 )
-def test_a_bug_in_an_op_names_its_node(function, message):
+def test_a_bug_in_an_op_names_its_node(monkeypatch, function, message):
+    monkeypatch.delenv("WGONNX_DUMP_SHADERS", raising=False)  # Other compilers check the dump.
     with pytest.raises(wgonnx.InternalError, match=f"node 'y'.*{message}") as caught:
         result(op(domain="my", name="Bad")(function), "y = my.Bad(x)", random(4))
     assert caught.value.__cause__ is not None
