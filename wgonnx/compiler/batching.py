@@ -84,7 +84,6 @@ def _stacked(rows: Sequence[Tensor], counter: Tensor, trips: Dim) -> list[Tensor
                 batched[x] = stack_of(first).reshape([trips, *x.shape])
             elif isinstance(x, views.Strided):
                 walks = [(0, 1), *((axis + 1, step) for axis, step in x.walks)]
-                walks = [walk if walk[1] else views.STILL for walk in walks]
                 batched[x] = views.strided(batched[first], [trips, *x.shape], walks, (0, *x.starts))
             elif isinstance(x, Pick) and first not in batched:
                 batched[x] = first.pick(*map(stack_of, others))

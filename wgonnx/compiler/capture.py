@@ -121,7 +121,8 @@ class _Capture(Tracer):
         return self.pause(HostCall(function, labelled), list(xs))
 
     def loop(self, loop: Loop) -> list[Value]:
-        trips, going = (x if x is None else self._arguments.worked_out(x) for x in loop[1:3])
+        limits = loop.trips, loop.going
+        trips, going = (x if x is None else self._arguments.worked_out(x) for x in limits)
         loop, scope = loop._replace(trips=trips, going=going), {**self.scope, **loop.extras}
         if (batched := all_trips(loop, scope, self.environment)) is not None:
             return batched
