@@ -20,8 +20,8 @@ from wgonnx.model.limits import MAX_GRAPH_DEPTH, MAX_RANK, check_graph_depth
 from wgonnx.model.skeleton import Skeleton, text
 from wgonnx.model.tensors import numpy_dtype
 
-# This domain has one version only, and ONNX Runtime's own tools often leave its import out.
-_IMPLIED_OPSETS = {"com.microsoft": 1}
+# Tools often leave these imports out, and ONNX Runtime then takes the newest version.
+_IMPLIED_OPSETS = {"com.microsoft": 1, "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
 
 # Exporters write these for any size that they do not know, so two of them need not be equal.
 _NO_NAMES = ("", "?", "-1", "None")
