@@ -134,6 +134,12 @@ class Counting:
         return self.counts[name]
 
 
+def hold_budget(monkeypatch, work):
+    """Have every submit hold so much work, whatever time it takes, and slice what is longer."""
+    for name in ("budget", "least", "most", "whole"):
+        monkeypatch.setattr(default_device().queue.pace, name, work)
+
+
 def steps_of(session):
     """The dispatches of all the plans that it has made."""
     return [step for executable in session._program.executables for step in executable.steps]

@@ -16,12 +16,21 @@ import pytest
 import wgpu
 
 import wgonnx
-from support import Counting, assert_same, check, in_new_process, ort_oracle, parse, random
+from support import (
+    Counting,
+    assert_same,
+    check,
+    hold_budget,
+    in_new_process,
+    ort_oracle,
+    parse,
+    random,
+)
 from wgonnx import stops
-from wgonnx.gpu import device as devices
-from wgonnx.gpu import queue
 from wgonnx.gpu.adapters import is_software
+from wgonnx.gpu.calls import Calls
 from wgonnx.gpu.device import default_device, open_device
+from wgonnx.gpu.recorder import MAX_FLIGHTS
 from wgonnx.runtime.pool import ScratchPool
 from wgonnx.runtime.ring import Ring
 from wgonnx.tensor import Tensor, dim, dtypes
@@ -150,12 +159,12 @@ def test_ctrl_c_leaves_no_shared_lock_held(ctrl_c):
 
 
 def test_ctrl_c_at_any_point_leaves_a_ring_of_buffers_in_order(ctrl_c):
-    ring = Ring(ScratchPool(default_device()))
-    held = ring.take([16], [16])
+    ring = Ring(ScratchPool(default_device(), 1 << 20))
+    held = ring.take([16])
 
     def take_two():
         with stops.Stoppable():
-            return [ring.take([16], [16]) for _ in range(2)]
+            return [ring.take([16]) for _ in range(2)]
 
     for moment in itertools.count(1):
         was_interrupted = interrupted(take_two, ctrl_c, moment)
@@ -243,9 +252,10 @@ def test_after_a_lost_device_a_new_session_works():
 @pytest.mark.parametrize("victim", [0, 1], ids=["earlier", "last"])
 def test_a_submit_that_the_driver_drops_is_noticed(monkeypatch, victim):
     device = open_device()
-    session = wgonnx.Session(embedding(), device=device.raw)
+    device.queue.calls = Calls(device.raw)
+    session = wgonnx.Session(model := embedding(), device=device.raw)
     session._program.configure(poison=False)
-    session.run(ids(3))
+    assert_right(session, model, ids(3))
     submit, numbers = device.raw.queue.submit, iter(range(100))
     monkeypatch.setattr(
         device.raw.queue, "submit", lambda work: submit([] if next(numbers) == victim else work)
@@ -312,21 +322,21 @@ def test_a_long_dispatch_is_cut_over_several_submits(monkeypatch, family, text, 
     feeds = [{"x": random(*shape)} for shape in shapes]
     with Counting() as whole:
         check(model, *feeds)
-    monkeypatch.setattr(default_device(), "work_per_submit", 1 << 15)
+    hold_budget(monkeypatch, 1 << 15)
     with Counting() as sliced:
         check(model, *feeds)
     assert sliced["dispatches"] > 2 * whole["dispatches"]
     assert sliced["submits"] >= sliced["dispatches"]
 
 
-def test_the_host_waits_only_when_it_is_far_ahead():
+def test_runs_that_keep_their_outputs_read_nothing_back():
     session = wgonnx.Session(parse("g (float[4] x) => (y) { y = Neg(x) }"))
     session._program.configure(poison=False)
     x = session.run({"x": random(4, seed=1)})["y"]
     with Counting() as made:
-        for _ in range(2 * queue.MARKS + 2):
+        for _ in range(2 * MAX_FLIGHTS + 2):
             x = session.run({"x": x}, keep=True)["y"]
-    assert (made["waits"], made["readbacks"]) == (2, 0)
+    assert (made["waits"], made["readbacks"]) == (0, 0)
     assert_same(x.numpy(), -random(4, seed=1))
 
 
@@ -334,7 +344,7 @@ def test_a_loop_that_never_writes_is_still_cut_into_submits(monkeypatch):
     session = wgonnx.Session(counting_loop())
     session._program.configure(poison=False)
     count_to(session, 4)
-    monkeypatch.setattr(default_device(), "work_per_submit", devices.WORK_PER_SUBMIT // 64)
+    hold_budget(monkeypatch, 1 << 26)
     with Counting() as made:
         assert count_to(session, 640).tolist() == [640] * 4
     assert made["submits"] >= 10

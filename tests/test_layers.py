@@ -12,7 +12,7 @@ PACKAGE = Path(wgonnx.__file__).parent
 LAYERS = [
     {"_version", "errors", "progress", "text", "worker"},
     {"stops"},
-    {"model"},
+    {"model", "resumable"},
     {"tensor", "summary"},
     {"kernels", "closeness"},
     {"ops", "patterns"},

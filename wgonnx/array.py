@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -74,7 +73,7 @@ class Array:
             raise InputError(f"the shape {shape_text(sizes)} has a negative size")
         if ~buffer.usage & (STORAGE | COPY_SRC):
             raise InputError("the buffer must be created with the usages STORAGE and COPY_SRC")
-        lease = Lease((Buffer(buffer, buffer.size, shared=True),))
+        lease = Lease((Buffer(buffer, buffer.size),), shared=True)
         value = OnDevice(lease, element, sizes, (None,) * len(sizes))
         if buffer.size < value.bytes:
             raise InputError(
@@ -118,12 +117,11 @@ class Array:
             with self._context() as context:
                 if value.bytes > (limit := self._device.limits["max-buffer-size"]):
                     raise InputError(f"{self} does not fit this device's {limit:,} bytes a buffer")
-                value = replace(value, lease=context.transfers.copied(value, [value.bytes]))
+                value = value.held_by(context.transfers.copied(value, [value.bytes]))
             self._value = value  # Only now that the copy has been submitted.
         value.lease.detach()
-        (buffer,) = value.lease.buffers
-        buffer.shared = True
-        return buffer.raw
+        value.lease.shared = True
+        return value.lease.buffers[0].raw
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the GPU, and return a new array. Raises the error of a run that has failed."""
@@ -153,11 +151,10 @@ class Array:
     def _leaf(self, labels: Labels) -> OnDevice | OnHost:
         """As a plan takes it. Empty tensors never reach the device."""
         value = self._value
-        if math.prod(value.shape) == 0:
+        if 0 in value.shape:
             return OnHost(np.empty(value.shape, value.dtype), labels)
-        for buffer in value.lease.buffers:
-            if buffer.shared:
-                self._device.require_usable(buffer)
+        if value.lease.shared:
+            self._device.require_usable(value.lease.buffers[0])
         return OnDevice(value.lease, value.dtype, value.shape, labels)
 
     @contextmanager
@@ -173,7 +170,7 @@ def _widened(value: OnDevice, context: Context) -> OnDevice:
     """Float16 with a word for each element. Its size is a symbol, so all share one pipeline."""
     guards, size = Guards(), math.prod(value.shape)
     x = Input([guards.symbol("size", size) if size > 1 else size], value.dtype, 0, halved=True)
-    return replace(value, lease=stored(x, context, value, guards=guards))
+    return value.held_by(stored(x, context, value, guards=guards))
 
 
 def _require_numbers(dtype: DType) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import Any
+import itertools
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,9 @@ from wgonnx.runtime.values import Datum, OnDevice, OnHost
 from wgonnx.tensor import dtypes
 from wgonnx.text import shape_text
 
+_Chains: TypeAlias = dict[int, tuple[FaultRecord, ...]]
+"""The fault records of Arrays, by their id, since all outputs of a run have the same."""
+
 
 class FeedConverter:
     """Turns feeds into the state from which a graph runs."""
@@ -26,24 +31,40 @@ class FeedConverter:
     def __init__(self, graph: Graph, device: Device | None) -> None:
         self._device = device
         self._inputs = {info.name: info for info in graph.inputs}
-        self._used = [info for info in graph.inputs if info.name in graph.last_uses]
-        self._required = [
-            info.name
-            for info in self._used
+        used = [info for info in graph.inputs if info.name in graph.last_uses]
+        self._order = [info.name for info in used]
+        self._required = {
+            info.name: None
+            for info in used
             if info.name not in graph.weights and not info.type.startswith("optional")
-        ]
-        self._defaults = graph.weights
-
-    def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Datum]:
-        if not isinstance(feeds, Mapping):
-            raise InputError(f"feeds must be a dict by input name, not a {type(feeds).__name__}")
-        self._check_names(feeds)
-        given = {name: self._datum(self._inputs[name], value) for name, value in feeds.items()}
-        return {
-            info.name: given.get(info.name)
-            for info in self._used
-            if info.name in given or info.name not in self._defaults
         }
+        self._defaults = graph.weights
+        self._absent = {name: None for name in self._order if name not in graph.weights}
+        self._labels = {
+            info.name: _labels(info, len(info.shape))
+            for info in graph.inputs
+            if info.shape is not None and info.type.startswith("tensor")
+        }
+        """Of the plain tensors, whose rank is declared."""
+
+    def __call__(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Datum], list[FaultRecord]]:
+        """The state, and the fault records of the runs that made the Arrays in it."""
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise InputError(f"feeds must be a dict by input name, not a {type(feeds).__name__}")
+        if not self._required.keys() <= feeds.keys() <= self._inputs.keys():
+            self._check_names(feeds)
+        chains: _Chains = {}
+        given: dict[str, Datum] = dict(self._absent)
+        for name, value in feeds.items():
+            info = self._inputs[name]
+            if name in self._labels and value is not None:
+                given[name] = leaf = self._leaf(info, value, chains, self._labels[name])
+                if not _fits(info.shape, leaf.shape):
+                    check_shape(info, leaf.shape)
+            else:
+                given[name] = self._datum(info, value, chains)
+        state = {name: given[name] for name in self._order if name in given}
+        return state, list(dict.fromkeys(itertools.chain(*chains.values())))
 
     def _check_names(self, feeds: Mapping[str, Any]) -> None:
         faults = []
@@ -61,7 +82,7 @@ class FeedConverter:
             )
             raise InputError(f"{', and '.join(faults)}. Its inputs are:{listing}")
 
-    def _datum(self, info: ValueInfo, value: Any) -> Datum:
+    def _datum(self, info: ValueInfo, value: Any, chains: _Chains) -> Datum:
         if value is None:
             if not info.type.startswith("optional"):
                 raise InputError(f"{info.name!r} is None, but the model takes a {info.type}")
@@ -71,31 +92,28 @@ class FeedConverter:
         if "seq(" in info.type:
             if not isinstance(value, list | tuple):
                 raise InputError(f"{info.name!r} is a {info.type}, so it takes a list of arrays")
-            return [self._leaf(info, item) for item in value]
-        leaf = self._leaf(info, value)
+            return [self._leaf(info, item, chains) for item in value]
+        leaf = self._leaf(info, value, chains)
         check_shape(info, leaf.shape)
         return leaf
 
-    def _leaf(self, info: ValueInfo, value: Any) -> OnHost | OnDevice:
+    def _leaf(
+        self, info: ValueInfo, value: Any, chains: _Chains, labels: Labels = ()
+    ) -> OnHost | OnDevice:
         if not isinstance(value, Array):
             array = _converted(info, value)
-            return OnHost(array, _labels(info, array.ndim))
+            return OnHost(array, labels or _labels(info, array.ndim))
         if value._device is not self._device:
             raise InputError(
                 f"{info.name!r} is an Array on another device than this session's.\n"
                 "  Open the session with device=array.device, or feed array.numpy()."
             )
-        if info.dtype is not None and value.dtype != info.dtype:
+        if info.dtype is not None and value._value.dtype != info.dtype:
             fault = f"{info.name!r} is an Array of {value.dtype}"
             raise InputError(f"{fault}, but the model takes {dtypes.name(info.dtype)}")
-        return value._leaf(_labels(info, len(value.shape)))
-
-
-def fault_records_of(feeds: Mapping[str, Any]) -> Iterable[FaultRecord]:
-    """Those of the runs that made the Arrays among these feeds."""
-    items = (x for v in feeds.values() for x in (v if isinstance(v, list | tuple) else [v]))
-    chains = {id(x._fault_records): x._fault_records for x in items if isinstance(x, Array)}
-    return dict.fromkeys(record for chain in chains.values() for record in chain)
+        if value._fault_records:
+            chains[id(value._fault_records)] = value._fault_records
+        return value._leaf(labels or _labels(info, len(value.shape)))
 
 
 def _map(info: ValueInfo, value: Any) -> OnHost:
@@ -155,25 +173,26 @@ def _strings(info: ValueInfo, array: NDArray[Any]) -> NDArray[Any]:
 
 
 def check_shape(info: ValueInfo, shape: tuple[int, ...]) -> None:
-    if _fits(info, shape):
+    if _fits(info.shape, shape):
         return
     given, declared = shape_text(shape), shape_text(info.shape)
     message = f"{info.name!r} has shape {given}, but the model takes {declared}."
-    if _fits(info, (1, *shape)):
+    if _fits(info.shape, (1, *shape)):
         message += "\n  The batch axis seems to be missing: try [None] on the array."
-    elif len(shape) == 4 and _fits(info, (shape[0], shape[3], shape[1], shape[2])):
+    elif len(shape) == 4 and _fits(info.shape, (shape[0], shape[3], shape[1], shape[2])):
         message += "\n  The channels seem to come last: try .transpose(0, 3, 1, 2)."
-    elif len(shape) == 4 and _fits(info, (shape[0], shape[2], shape[3], shape[1])):
+    elif len(shape) == 4 and _fits(info.shape, (shape[0], shape[2], shape[3], shape[1])):
         message += "\n  The channels seem to come first: try .transpose(0, 2, 3, 1)."
     raise InputError(message)
 
 
-def _fits(info: ValueInfo, shape: tuple[int, ...]) -> bool:
-    if info.shape is None or info.shape == shape:
+@lru_cache(maxsize=256)
+def _fits(declared: tuple[int | str | None, ...] | None, shape: tuple[int, ...]) -> bool:
+    if declared is None:
         return True
-    return len(info.shape) == len(shape) and all(
+    return len(declared) == len(shape) and all(
         size == wanted or not isinstance(wanted, int)
-        for size, wanted in zip(shape, info.shape, strict=True)
+        for size, wanted in zip(shape, declared, strict=True)
     )
 
 

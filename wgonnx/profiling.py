@@ -14,7 +14,7 @@ from typing import Any
 
 from wgonnx import text
 from wgonnx.errors import InputError
-from wgonnx.gpu.stopwatch import Lap, stopwatch_for
+from wgonnx.gpu.stopwatch import Lap, Stopwatch, time_with_a_working_clock
 from wgonnx.model import Graph
 from wgonnx.runtime.program import Program
 from wgonnx.wgsl.shader import Dispatch
@@ -120,9 +120,14 @@ class Profile:
 def timed(program: Program, run: Callable[[], object]) -> tuple[str, list[Lap]]:
     """Call `run` while a stopwatch records the program's work. Returns its clock and its laps."""
     device = program.context.recorder.device
-    with device.in_use(), program.temporarily(stopwatch := stopwatch_for(device)):
-        run()
-        return stopwatch.clock, stopwatch.laps()
+
+    def laps(stopwatch: Stopwatch) -> list[Lap]:
+        with program.temporarily(stopwatch):
+            run()
+        return stopwatch.laps()
+
+    with device.in_use():
+        return time_with_a_working_clock(device, laps)
 
 
 def profile(program: Program, graph: Graph, run: Callable[[], object], runs: int) -> Profile:

@@ -16,7 +16,7 @@ from wgonnx.array import Array
 from wgonnx.blame import Blame
 from wgonnx.compiler.signature import Fixed
 from wgonnx.errors import InputError, MisfitError
-from wgonnx.feeds import FeedConverter, fault_records_of
+from wgonnx.feeds import FeedConverter
 from wgonnx.gpu.device import device_for
 from wgonnx.gpu.failures import is_device_failure
 from wgonnx.model import Graph, Source, ValueInfo, load, prune
@@ -162,6 +162,7 @@ class Session:
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         names = self._outputs if outputs is None else _names(outputs)
+        keep = bool(keep) if keep is None or type(keep) is bool else _names(keep, "keep")
         with self._device.in_use(timeout), self._lock:
             self._require_open()
             try:
@@ -176,22 +177,26 @@ class Session:
         self, feeds: Mapping[str, Any], names: tuple[str, ...], kept: tuple[int, ...]
     ) -> dict[str, Any]:
         graph, context = self._select(names), self._program.context
-        state = self._converter(graph)(feeds)
+        state, fault_records = self._converter(graph)(feeds)
         context.pool.begin_run()
-        context.faults.begin(context.recorder, fault_records_of(feeds))
+        context.faults.begin(context.recorder, fault_records)
         try:
-            results = unbundled(self._program.run(graph, state, kept))
+            results = dict(zip(names, self._program.run(graph, state, kept), strict=True))
         except MisfitError as misfit:
             raise self._blame.error_for(graph, misfit) from None
-        staying = {names[n]: results[n] for n in kept if _holds_numbers(results[n])}
-        leaving = {n: x for n, x in zip(names, results, strict=True) if n not in staying}
-        values = dict(zip(leaving, context.transfers.download([*leaving.values()]), strict=True))
+        wanted = {names[n]: results[names[n]] for n in kept}
+        staying = {n: x for n, x in wanted.items() if type(x) is OnDevice or _holds_numbers(x)}
+        leaving = {name: x for name, x in results.items() if name not in staying}
         if leaving or not staying:
+            arrays = context.transfers.download([*leaving.values()])
+            results.update(zip(leaving, arrays, strict=True))
             context.faults.check(context.recorder)
-        values.update(zip(staying, self._arrays(context, [*staying.values()]), strict=True))
-        if self._tuner is not None and self._tuner.is_due:
-            self._tuner.tune(partial(self.run, feeds, names))
-        return {name: values[name] for name in names}
+        if staying:
+            results.update(zip(staying, self._arrays(context, staying.values()), strict=True))
+        context.pool.end_run()
+        if self._tuner is not None:
+            self._tuner.after_run(partial(self.run, feeds, names))
+        return results
 
     def profile(
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None, *, runs: int = 3
@@ -226,31 +231,36 @@ class Session:
         if self._closed:
             raise InputError("this session has been closed")
 
-    def _arrays(self, context: Context, data: list[Datum]) -> list[Any]:
-        values = map_leaves(context.transfers.resident, data)
+    def _arrays(self, context: Context, data: Iterable[Datum]) -> list[Any]:
+        values = [
+            x
+            if type(x) is OnDevice and not x.lease.shared
+            else map_leaves(context.transfers.resident, unbundled(x))
+            for x in data
+        ]
         records = context.faults.defer(context.recorder)
 
         def array(value: OnDevice) -> Array:
-            if value.bytes > MAX_RECYCLED_BYTES:
+            if value.lease.ring and value.bytes > MAX_RECYCLED_BYTES:
                 value.lease.detach()
             return Array._of(self._device, value, records)
 
-        return list(map_leaves(array, values))
+        return [array(x) if type(x) is OnDevice else map_leaves(array, x) for x in values]
 
 
 def _names(outputs: Iterable[str], role: str = "outputs") -> tuple[str, ...]:
     listed = isinstance(outputs, Iterable) and not isinstance(outputs, str)
-    names = tuple(outputs) if listed else (outputs,)
-    strings = tuple(name for name in names if isinstance(name, str))
-    if len(strings) != len(names):
+    names: tuple[Any, ...] = tuple(outputs) if listed else (outputs,)
+    if not all(issubclass(kind, str) for kind in set(map(type, names))):
         raise InputError(f"{role} must be a list of names, not {outputs!r}")
-    return strings
+    return names
 
 
-def _positions(keep: bool | Iterable[str] | None, names: Sequence[str]) -> tuple[int, ...]:
-    if keep is None or isinstance(keep, bool):
+@lru_cache(CACHED_OUTPUT_SETS)
+def _positions(keep: bool | tuple[str, ...], names: tuple[str, ...]) -> tuple[int, ...]:
+    if isinstance(keep, bool):
         return tuple(range(len(names))) if keep else ()
-    wanted = set(_names(keep, "keep"))
+    wanted = set(keep)
     if unknown := sorted(wanted.difference(names)):
         raise InputError(
             f"cannot keep {', '.join(map(repr, unknown))}: the outputs of this run are "
@@ -260,7 +270,7 @@ def _positions(keep: bool | Iterable[str] | None, names: Sequence[str]) -> tuple
 
 
 def _holds_numbers(datum: Datum) -> bool:
-    leaves: Iterable[Leaf] = leaves_of(datum)
+    leaves: Iterable[Leaf] = leaves_of(unbundled(datum))
     return all(dtypes.is_number((x.tensor if isinstance(x, Fixed) else x).dtype) for x in leaves)
 
 

@@ -11,6 +11,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` wraps it, at ten ti
 import math
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 
 from wgonnx.errors import RunTimeoutError
@@ -23,6 +24,7 @@ class _Watch(threading.local):
     interrupted = False
     deadline = math.inf
     timeout = math.inf
+    hook: Callable[[], None] | None = None
 
 
 _watch = _Watch()
@@ -63,6 +65,18 @@ def check() -> None:
         raise KeyboardInterrupt
     if time.monotonic() > _watch.deadline:
         raise RunTimeoutError(f"the run was stopped at its timeout of {_watch.timeout:g} s")
+    if _watch.hook:
+        _watch.hook()
+
+
+def on_check(hook: Callable[[], None]) -> None:
+    """Have each `check` of this thread call the hook."""
+    _watch.hook = hook
+
+
+def seconds_left() -> float:
+    """Until this thread's timeout, and so infinite if it has none."""
+    return _watch.deadline - time.monotonic()
 
 
 class Turns:

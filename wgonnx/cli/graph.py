@@ -15,7 +15,7 @@ from wgonnx.cli.inputs import Feeds, made_up_feeds
 from wgonnx.cli.output import print_json, type_text, value_as_json
 from wgonnx.compiler.capture import Request
 from wgonnx.compiler.plan import Plan
-from wgonnx.compiler.signature import describe
+from wgonnx.compiler.signature import describe, looks_of
 from wgonnx.compiler.stages import Options, compile_plan
 from wgonnx.compiler.trace import Environment
 from wgonnx.errors import MisfitError
@@ -85,7 +85,9 @@ def _first_plan(
     """With no device. The plans after it would depend on results, which nothing can compute."""
     graph = without_dead_nodes(model.graph)
     operators.require_supported(graph)
-    signature, _ = describe(FeedConverter(graph, device=None)(feeds))
+    state, _ = FeedConverter(graph, device=None)(feeds)
+    leaves: list[Any] = []
+    signature = describe(state, looks_of(state.values(), leaves), leaves)
     request = Request(Environment(operators), ((graph, 0),), signature, kept=())
     try:
         plan = compile_plan(request, Options(DEFAULT_GPU, switches.from_environment(), watch=watch))

@@ -26,7 +26,14 @@ def run(args: Namespace) -> int:
     problems = [_described(contest) for contest in tuner.contests]
     folder = str(tuner.choices.folder)
     if args.json:
-        print_json({"adapter": session.adapter, "folder": folder, "problems": problems})
+        print_json(
+            {
+                "adapter": session.adapter,
+                "folder": folder,
+                "kept": tuner.is_kept,
+                "problems": problems,
+            }
+        )
         return 0
 
     if not problems:
@@ -42,7 +49,7 @@ def run(args: Namespace) -> int:
         {
             "Adapter": session.adapter,
             "These kernels": "{} ms by default, {} ms tuned".format(*_milliseconds(problems)),
-            "Kept in": folder,
+            "Kept in": folder if tuner.is_kept else "",
             "Out of time": f"{untried} candidates wait for the next run" if untried else "",
         }
     )

@@ -47,8 +47,8 @@ def in_place(work: Computation) -> Computation:
                 assert isinstance(old, Input)
                 buffers[x] = buffer
                 rewrite.substitute(x, buffer.slice(axis, 0, x.shape[axis]))
-                filled, pitch = (_bytes(y, axis, old.halved) for y in (x, buffer))
-                appends.append(Append(number, old.number, _runs(x), filled, pitch))
+                ends = (_bytes(y, axis, old.halved) for y in (old, x, buffer))
+                appends.append(Append(number, old.number, _runs(x), *ends))
                 wide |= set() if old.halved else {number}
     outputs = tuple(map(buffers.get, outputs, rewrite(outputs)))
     return replace(work, outputs=outputs, appends=tuple(appends), halved=work.halved - wide)

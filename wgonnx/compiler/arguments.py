@@ -11,7 +11,7 @@ from wgonnx.compiler.guards import Guards, ValueGuard, content_of, signs
 from wgonnx.compiler.pauses import EditSequence
 from wgonnx.compiler.signature import Argument, Fixed, Signature
 from wgonnx.tensor import Dim, Tensor, Value, dim, dtypes, resolver, sizes
-from wgonnx.tensor.core import Rewriter, postorder
+from wgonnx.tensor.core import ORIGIN, Rewriter, postorder
 from wgonnx.tensor.launches import Launch
 from wgonnx.tensor.leaves import MAX_SIZES, Input
 from wgonnx.tensor.primitives import Call
@@ -44,7 +44,7 @@ class Arguments:
             return x
         if x.number not in self._as_symbols:
             values = self._arrays[x.number].ravel().tolist()
-            self._guards.on_values.append(ValueGuard(x.number, signs(values), is_exact=False))
+            self._guards.on_values.append(ValueGuard(x.number, signs(values), False, ORIGIN.get()))
             symbol = self._guards.symbol
             elements = [n if abs(n) < 2 else symbol("n", abs(n)) * (n // abs(n)) for n in values]
             shape = [int(size) for size in x.shape]
@@ -55,7 +55,7 @@ class Arguments:
         """The elements of an argument on the host. The plan then holds for these alone."""
         assert is_on_host(x)
         array = self._arrays[x.number].reshape([int(size) for size in x.shape])  # Pins the shape.
-        self._guards.on_values.append(ValueGuard(x.number, content_of(array), is_exact=True))
+        self._guards.on_values.append(ValueGuard(x.number, content_of(array), True, ORIGIN.get()))
         return array.copy()
 
     def worked_out(self, x: Tensor) -> Tensor:

@@ -9,12 +9,14 @@ from wgonnx.tensor import Dim, Tensor
 
 
 class Append(NamedTuple):
-    """Output number `output` continues the argument `argument`. `filled` and `pitch` are bytes."""
+    """Output number `output` continues the argument `argument`. The last three are bytes
+    of each run."""
 
     output: int
     argument: int
     runs: Dim
-    filled: Dim
+    start: Dim
+    stop: Dim
     pitch: Dim
 
 

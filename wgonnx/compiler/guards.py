@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
 from wgonnx.compiler.signature import Signature
 from wgonnx.tensor import dim
+from wgonnx.tensor.core import ORIGIN, nodes_text
 from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
+
+Answer: TypeAlias = tuple[bool, tuple[str, ...]]
+"""What a comparison gave, and the nodes that made it."""
 
 
 class ValueGuard(NamedTuple):
@@ -19,6 +23,7 @@ class ValueGuard(NamedTuple):
     argument: int
     expected: object
     is_exact: bool
+    origin: tuple[str, ...]
 
     def accepts(self, array: NDArray[Any], symbols: list[int]) -> bool:
         """Whether the plan holds for these elements. Adds the symbols that they define."""
@@ -53,7 +58,7 @@ class Guards:
         self._names: set[str] = set()
         self._repeats: Counter[str] = Counter()
         self._values: dict[Expr, int] = {}
-        self._answers: dict[tuple[Expr, Relation], bool] = {}
+        self._answers: dict[tuple[Expr, Relation], Answer] = {}
 
     def symbol(self, name: str, value: int) -> Dim:
         """A new symbol for a value of 2 or more. Callers keep 0 and 1 as literals."""
@@ -69,7 +74,8 @@ class Guards:
 
     def holds(self, expr: Expr, relation: Relation) -> bool:
         value = self.hint(expr)
-        answer = self._answers[expr, relation] = value == 0 if relation == "==" else value >= 0
+        answer = value == 0 if relation == "==" else value >= 0
+        self._answers.setdefault((expr, relation), (answer, ORIGIN.get()))
         return answer
 
     def pin(self, expr: Expr) -> int:
@@ -106,15 +112,18 @@ class Checker:
     def __init__(
         self,
         symbols: Mapping[Atom, int],
-        answers: Mapping[tuple[Expr, Relation], bool],
+        answers: Mapping[tuple[Expr, Relation], Answer],
         on_values: Sequence[ValueGuard],
     ) -> None:
         self.traced = tuple(symbols.values())
         """The values that the symbols had during the trace."""
         self._names = {atom: f"s{number}" for number, atom in enumerate(symbols)}
-        self._on_values = on_values
-        tests = (f"{'not ' * (not a)}{self._code(x)} {sign} 0" for (x, sign), a in answers.items())
-        self.holds: Callable[..., bool] = self._compile(" and ".join(tests) or "True")
+        self._on_values, self.reads_values = on_values, bool(on_values)
+        self._tests = [
+            (f"{'not ' * (not answer)}{self._code(x)} {sign} 0", origin)
+            for (x, sign), (answer, origin) in answers.items()
+        ]
+        self.holds = self._compile(" and ".join(test for test, _ in self._tests) or "True")
 
     def symbols_for(self, signature: Signature) -> tuple[int, ...] | None:
         """The values of the symbols for these arguments, or None if they break a guard."""
@@ -125,9 +134,20 @@ class Checker:
         symbols = tuple(values)
         return symbols if symbols == self.traced or self.holds(*symbols) else None
 
-    def evaluator(self, values: Iterable[Dim]) -> Callable[..., list[int]]:
+    def objection(self, signature: Signature) -> str | None:
+        """Why the plan does not hold for these arguments."""
+        values = [size for _, size in signature.symbols]
+        for guard in self._on_values:
+            if not guard.accepts(signature.arrays[guard.argument], values):
+                return f"{nodes_text(guard.origin) or 'it'} depends on values that change"
+        for test, origin in self._tests:
+            if not self._compile(test)(*values):
+                return f"{nodes_text(origin) or 'a kernel'} depends on sizes that change"
+        return None
+
+    def evaluator(self, values: Iterable[Dim]) -> Callable[..., tuple[int, ...]]:
         """A function from the symbols' values to these."""
-        return self._compile(f"[{', '.join(map(self._code, values))}]")
+        return self._compile(f"({''.join(f'{self._code(value)}, ' for value in values)})")
 
     def _compile(self, code: str) -> Callable[..., Any]:
         # The text holds numbers and operators only, never a name from the model.

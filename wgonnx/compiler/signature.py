@@ -6,8 +6,10 @@ change what broadcasts and what is empty, and most runs have a batch of one.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -51,23 +53,50 @@ class Signature(NamedTuple):
     """The arguments that are on the host, whose elements a trace may read."""
 
 
-def describe(state: Mapping[str, Any]) -> tuple[Signature, list[Any]]:
-    """The signature of the runtime's values, and those that are arguments, by their numbers."""
-    leaves: list[Any] = []
+_look = attrgetter("dtype", "shape", "labels", "form")
+
+
+def looks_of(values: Iterable[Any], leaves: list[Any]) -> list[Any]:
+    """All that a signature is made from. Adds the values that are arguments to `leaves`."""
+    looks: list[Any] = []
+    for x in values:
+        if x is None or type(x) is Fixed:
+            looks.append(x)
+        elif type(x) is list:
+            looks.append(looks_of(x, leaves))
+        else:
+            looks.append(_look(x))
+            leaves.append(x)
+    return looks
+
+
+def describe(names: Iterable[str], looks: list[Any], leaves: Sequence[Any]) -> Signature:
     symbols: dict[tuple[str, int], int] = {}
-    arguments = tuple([(name, _described(x, leaves, symbols)) for name, x in state.items()])
-    arrays = {number: x.array for number, x in enumerate(leaves) if x.form in ("array", "sizes")}
-    return Signature(arguments, symbols, arrays), leaves
+    arguments = _described(looks, itertools.count(), symbols, {})
+    return Signature(tuple(zip(names, arguments, strict=True)), symbols, arrays_among(leaves))
 
 
-def _described(x: Any, leaves: list[Any], symbols: dict[tuple[str, int], int]) -> Any:
-    if x is None or type(x) is Fixed:
-        return x
-    if type(x) is list:
-        return tuple(_described(item, leaves, symbols) for item in x)
-    axes = [
-        size if label is None or size < 2 else ~symbols.setdefault((label, size), len(symbols))
-        for size, label in zip(x.shape, x.labels, strict=True)
-    ]
-    leaves.append(x)
-    return Argument(len(leaves) - 1, x.dtype, tuple(axes), x.form)
+def _described(
+    looks: list[Any],
+    numbers: Iterator[int],
+    symbols: dict[tuple[str, int], int],
+    alike: dict[Any, tuple[int, ...]],
+) -> tuple[Any, ...]:
+    """`alike` has the axes of the looks so far, since a decoder's caches all have the same."""
+    described = list(looks)
+    for place, look in enumerate(looks):
+        if type(look) is list:
+            described[place] = _described(look, numbers, symbols, alike)
+        elif type(look) is tuple:
+            dtype, shape, labels, form = look
+            if look not in alike:
+                alike[look] = tuple(
+                    n if label is None or n < 2 else ~symbols.setdefault((label, n), len(symbols))
+                    for n, label in zip(shape, labels, strict=True)
+                )
+            described[place] = Argument(next(numbers), dtype, alike[look], form)
+    return tuple(described)
+
+
+def arrays_among(leaves: Sequence[Any]) -> dict[int, NDArray[Any]]:
+    return {number: x.array for number, x in enumerate(leaves) if x.form in ("array", "sizes")}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from wgonnx.compiler.capture import Request, capture
@@ -13,10 +13,10 @@ from wgonnx.compiler.generate import generate
 from wgonnx.compiler.guards import Guards
 from wgonnx.compiler.lower import lower
 from wgonnx.compiler.memory import MemoryPlan, plan_memory
-from wgonnx.compiler.plan import Ending, Plan
+from wgonnx.compiler.plan import Ending, Plan, VariantChoices
 from wgonnx.compiler.simplify import simplify
 from wgonnx.errors import catching_bugs
-from wgonnx.tensor import Target, Tensor, dim, switches
+from wgonnx.tensor import Shape, Target, Tensor, dim, switches
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -43,6 +43,8 @@ def compile_plan(request: Request, options: Options) -> Plan:
 
 
 def _compile(request: Request, guards: Guards, options: Options) -> Plan:
+    asked: dict[tuple[str, Shape], None] = {}
+    options = replace(options, target=replace(options.target, asked=asked))
     with dim.consulting(guards), switches.without(options.disabled):
         with catching_bugs("the trace stage"):
             traced, ending = capture(request, guards)
@@ -50,14 +52,16 @@ def _compile(request: Request, guards: Guards, options: Options) -> Plan:
         simplified = _stage("simplify", simplify, traced, options)
         lowered = _stage("lower", lower, simplified, options)
         memory = _back_end(lowered, options)
-    return Plan(memory, ending, guards.checker())  # Last, since every stage may add guards.
+    checker = guards.checker()  # Last, since every stage may add guards.
+    return Plan(memory, ending, checker, VariantChoices(asked, options.target.advisor, checker))
 
 
 def compile_tensor(x: Tensor, guards: Guards, options: Options) -> Plan:
     """A plan that stores one lowered tensor, such as a weight that must be computed."""
     with dim.consulting(guards), switches.without(options.disabled):
         memory = _back_end(Computation((x,), precomputes=False), Options(options.target))
-    return Plan(memory, Ending(), guards.checker())
+    checker = guards.checker()
+    return Plan(memory, Ending(), checker, VariantChoices((), None, checker))
 
 
 def _back_end(lowered: Computation, options: Options) -> MemoryPlan:

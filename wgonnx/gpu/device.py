@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import itertools
 import os
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -20,12 +23,8 @@ from wgonnx.gpu.pipelines import Layout, Pipelines
 from wgonnx.gpu.queue import COPY_DST, COPY_SRC, STORAGE, UNIFORM, Queue
 
 UNIFORM_ALIGNMENT = 256
-WORK_PER_SUBMIT = 1 << 32
-"""Multiply-adds: tens of milliseconds on an integrated GPU, well under any driver's watchdog."""
-DISCRETE_SPEEDUP = 8
-"""A discrete GPU is taken to do this many times as much in the same time."""
-SUBMITS_AHEAD = 32
-"""The host waits once it has submitted this many full submits that may not have run yet."""
+DOUBLED_BYTES = 1 << 20
+"""A buffer that grows doubles up to this size. A larger one gets a quarter more at most."""
 OPTIONAL_FEATURES = ("shader-f16", "shader-int64", "subgroup", "timestamp-query")
 BASELINE_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
@@ -45,8 +44,15 @@ class Buffer:
 
     raw: Any
     size: int
-    shared: bool = False
-    """Whether the user holds it too, and so may have mapped or destroyed it."""
+    number: int = field(default_factory=itertools.count().__next__)
+    """No other buffer ever has it."""
+
+
+def with_headroom(size: int) -> int:
+    """The bytes for a buffer that has been outgrown, and so may be again."""
+    step = 1 << (size - 1).bit_length()
+    step = step if step <= DOUBLED_BYTES else step // 8
+    return -(-size // step) * step
 
 
 _wrappers: WeakValueDictionary[int, Device] = WeakValueDictionary()
@@ -68,12 +74,13 @@ class Device:
         self.counts: Counter[str] = Counter()
         """How many pipelines, bind groups, buffers, dispatches, submits and readbacks so far."""
         self._steps: tuple[int, Any] = (0, None)
-        is_discrete = self.info["adapter_type"] == "DiscreteGPU"
-        self.work_per_submit = WORK_PER_SUBMIT * (DISCRETE_SPEEDUP if is_discrete else 1)
         with self.in_use():
             self.pipelines = Pipelines(raw, self.description, self.limits, self.counts)
-            self.queue = Queue(raw, SUBMITS_AHEAD * self.work_per_submit)
+            self.queue = Queue(raw, self.pipelines, is_software=adapters.is_software(self.info))
         _wrappers[id(raw)] = self
+        if not self.queue.runs_shaders:
+            message = f"{self.description} does not run its shaders, so its results mean nothing"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     @property
     def live_bytes(self) -> int:
@@ -85,7 +92,7 @@ class Device:
         size = max(16, -(-size // 16) * 16)  # An array of vec4 needs whole elements.
         self.counts["buffers"] += 1
         buffer = Buffer(self.raw.create_buffer(size=size, usage=usage), size)
-        self.queue.note_allocation(size)
+        self.queue.fresh_bytes += size
         with self._listing:
             self._buffers.add(buffer)
         return buffer
@@ -120,7 +127,7 @@ class Device:
             table = np.zeros((known, UNIFORM_ALIGNMENT // 4), np.uint32)
             table[:, 0] = np.arange(known)
             buffer = self.buffer(table.nbytes, UNIFORM | COPY_DST)
-            self.queue.write(buffer.raw, 0, table)
+            self.queue.write(buffer.raw, 0, table.reshape(-1).view(np.uint8))
             group = self.pipelines.bind_steps(buffer.raw)
             self._steps = known, group
         return group
@@ -148,6 +155,10 @@ class Device:
                 f"the device on {self.description} is lost: {self.loss}.\n"
                 "  Its sessions and Arrays are gone with it. A new Session opens a new device."
             )
+
+    def abandon(self) -> None:
+        """Never release it, since that would wait for work which may not end."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     @property
     def is_inherited(self) -> bool:
@@ -218,9 +229,16 @@ def _refuse_fork() -> None:
 
 
 def _abandon_devices() -> None:
-    """Releasing a device waits for driver threads, which a forked child lacks. So it never does."""
+    """Releasing a device waits for driver threads, which a forked child lacks."""
     for device in _wrappers.values():
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+        device.abandon()
+
+
+@atexit.register
+def _abandon_stalled_devices() -> None:
+    for device in _wrappers.values():
+        if device.queue.stalled:
+            device.abandon()
 
 
 if hasattr(os, "register_at_fork"):

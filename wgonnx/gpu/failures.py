@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from wgonnx import stops
 from wgonnx.errors import DeviceError
+from wgonnx.gpu.queue import StuckError
 
 if TYPE_CHECKING:
     from wgonnx.gpu.device import Device
@@ -32,14 +33,17 @@ def is_device_failure(error: BaseException) -> bool:
     """Whether an error is that of a device or of the host's memory, and not of a model."""
     import wgpu
 
-    return isinstance(error, DeviceError | MemoryError | wgpu.GPUError)
+    return isinstance(error, DeviceError | MemoryError | StuckError | wgpu.GPUError)
 
 
 def _translate(error: Exception, device: Device) -> None:
     import wgpu
 
+    if isinstance(error, StuckError):
+        device.loss = str(error)
+        device.abandon()
     from_wgpu = isinstance(error, wgpu.GPUError | wgpu.GPUPipelineError)
-    # wgpu-py raises a plain RuntimeError when a wait fails.
+    # A wait that fails raises a plain RuntimeError.
     if from_wgpu or isinstance(error, RuntimeError):
         device.require_alive(probe=True)
     # wgpu reports a lack of memory as a validation error.

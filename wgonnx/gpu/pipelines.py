@@ -5,8 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -19,6 +22,7 @@ from wgonnx.wgsl.workgroup import workgroup_bytes
 
 COMPUTE_STAGE = 4
 CACHED_PIPELINES = 512
+MAX_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,30 @@ class Pipelines:
         self._device, self._description, self._counts = device, description, counts
         self.checks_all = os.environ.get("WGONNX_CHECKED") == "1"
         """Whether wgpu checks the indices even of shaders that keep in range by themselves."""
+        # OpenGL has one context, in which threads would only take turns.
+        self._threads = 0 if "OpenGL" in description else min(os.cpu_count() or 1, MAX_THREADS)
+        self._lock = threading.Lock()
         self.get = lru_cache(CACHED_PIPELINES)(self._create)
         self._layouts = cache(self._create_layouts)
         self._step_layout = device.create_bind_group_layout(
             entries=[_entry(number, "uniform", has_dynamic_offset=True) for number in (0, 1)]
         )
+
+    @contextmanager
+    def compiling(self, shaders: Iterable[tuple[str, str, Layout]]) -> Iterator[None]:
+        """Other threads `get` these meanwhile. It ends once they have. Errors wait for `get`."""
+        distinct = list(dict.fromkeys(shaders))[:CACHED_PIPELINES]
+        if len(distinct) < 2 or not self._threads:
+            yield
+            return
+        pool = ThreadPoolExecutor(self._threads, "wgonnx pipelines")
+        try:
+            pending = [pool.submit(self.get, *shader) for shader in distinct]
+            yield
+            while wait(pending, stops.WAKE_SECONDS).not_done:
+                stops.check()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def bind_group(self, layout: Layout, ranges: Sequence[Sequence[Any]]) -> Any:
         """Each range is a wgpu buffer, an offset and a size."""
@@ -83,10 +106,12 @@ class Pipelines:
             digest = hashlib.sha256(source.encode()).hexdigest()[:12]
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, f"{name}-{digest}.wgsl").write_text(source, encoding="utf-8")
-        self._counts["pipelines"] += 1
+        with self._lock:
+            self._counts["pipelines"] += 1
+            _, pipeline_layout = self._layouts(layout)
         return self._device.create_compute_pipeline(
             label=name,
-            layout=self._layouts(layout)[1],
+            layout=pipeline_layout,
             compute={"module": self._module(name, source, layout), "entry_point": "main"},
         )
 

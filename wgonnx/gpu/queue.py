@@ -1,82 +1,129 @@
-"""The one way to a device's queue, which all its sessions share.
+"""The one way to a device's queue, which all its sessions share, and the one way to wait for it.
 
 Any error in a submit ends the process, so whatever can fail is made to fail in `finish` first.
 
-macOS may kill a submit and still report success. So each ends by copying a token of its own into
-a ring of marks. Every readback brings the ring along, and a missing token gives the loss away.
+macOS may kill a pass and still report success. So each pass ends by advancing a counter on the
+device. Every readback brings that along as its receipt, and a count that is short gives it away.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+import time
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wgonnx import stops
+from wgonnx.gpu.calls import Command, Encoder, Flight
+from wgonnx.gpu.pace import Pace
+from wgonnx.gpu.pipelines import Layout, Pipelines
+from wgonnx.gpu.shortcuts import calls_for
+from wgonnx.wgsl.library import SHADERS
+
 # WebGPU's buffer usage flags, named here so that importing this module does not import wgpu.
 MAP_READ, COPY_SRC, COPY_DST, UNIFORM, STORAGE = 1, 4, 8, 64, 128
 
-MARKS = 1024
-"""The size of the ring, and so the most submits that go by without a wait."""
-RECEIPT_BYTES = 4 * MARKS
-MAX_BYTES_AHEAD = 512 << 20
-"""A dropped buffer lives until its work is done, so only this much is made without a wait."""
+RECEIPT_BYTES = 16
+SPINS = 200
+"""A wait first polls so often without a pause: the shortest sleep is as long as a small run."""
+NAP_SHARE, LONG_NAP_SECONDS, MAX_NAP_SECONDS = 1 / 32, 0.0005, 0.005
+"""It then sleeps for this share of the time so far, which is the most that it can be late by.
+Before a long sleep it looks whether it should stop."""
+STUCK_SECONDS = 20
+"""A device that ends no submit in so much waiting is lost. Watchdogs give up much sooner."""
+BUSY_SECONDS = 2
+"""A software adapter may compile for minutes. It is not stuck while it uses so much CPU time."""
+
+
+class StuckError(RuntimeError):
+    """The device has stopped working, and its driver has not said so."""
+
+
+def vouches_for(flight: Flight, receipt: memoryview) -> bool:
+    """Whether all passes ran to their end, up to the last of this submit."""
+    return int.from_bytes(receipt[:4], "little") == flight.passes
 
 
 class Queue:
-    """`max_work_ahead` is how much work may be submitted without a wait."""
-
-    def __init__(self, device: Any, max_work_ahead: int) -> None:
-        self._raw, self._max_work_ahead = device.queue, max_work_ahead
+    def __init__(self, device: Any, pipelines: Pipelines, *, is_software: bool) -> None:
+        self.calls, self.pace = calls_for(device), Pace()
+        self.last: Flight | None = None
+        self.fresh_bytes = 0
+        """Of the buffers that were made since the device was last seen to be idle."""
         self._lock = threading.Lock()
-        self._submitted = self._confirmed = 0
-        self._work_ahead = self._bytes_ahead = 0
-        self._marks = device.create_buffer(size=RECEIPT_BYTES, usage=COPY_SRC | COPY_DST)
-        self._tokens = device.create_buffer(size=RECEIPT_BYTES + 4, usage=COPY_SRC | COPY_DST)
-        self.write(self._tokens, 0, np.array([*map(_token, range(MARKS + 1))], np.uint32))
+        self._passes = 0
+        self._counter = device.create_buffer(size=RECEIPT_BYTES, usage=STORAGE | COPY_SRC)
+        layout = Layout(has_sizes=False, writable=(True,), has_steps=False)
+        source = (SHADERS / "tick.wgsl").read_text(encoding="utf-8")
+        group = pipelines.bind_group(layout, [(self._counter, 0, RECEIPT_BYTES)])
+        self.tick = Command(pipelines.get("tick", source, layout), group)
+        """The last command of every pass."""
+        self._is_software = is_software
+        self.stalled = 0.0
+        """The seconds that were spent in waiting since a submit last ended."""
+        self._looked = self._cpu_at_stall = 0.0
+        self.runs_shaders = self._tries_a_pass(device)
+        """False for a driver with no GPU under it, such as those that show what compilers make."""
 
-    @property
-    def is_far_ahead(self) -> bool:
-        """Whether the host should let the GPU catch up, to bound memory and the time to stop."""
-        return (
-            self._submitted - self._confirmed >= MARKS - 1
-            or self._work_ahead > self._max_work_ahead
-            or self._bytes_ahead > MAX_BYTES_AHEAD
-        )
+    def _tries_a_pass(self, device: Any) -> bool:
+        staging = device.create_buffer(size=RECEIPT_BYTES, usage=MAP_READ | COPY_DST)
+        encoder = self.calls.encoder()
+        encoder.begin_pass()
+        encoder.dispatch([self.tick])
+        encoder.end_pass()
+        flight = self.submit(encoder, 1, 0, staging, RECEIPT_BYTES)
+        self.wait(flight, since=0, maps=True)
+        has_run = vouches_for(flight, self.calls.mapped(staging, RECEIPT_BYTES))
+        self.calls.unmap(staging)
+        return has_run
 
-    def note_allocation(self, size: int) -> None:
-        self._bytes_ahead += size
-
-    def write(self, buffer: Any, offset: int, data: NDArray[Any]) -> None:
+    def write(self, buffer: Any, offset: int, data: NDArray[np.uint8]) -> None:
         """Takes effect ahead of the next submit."""
         # A failed write loses the device. That must not happen between a finish and its submit.
         with self._lock:
-            self._raw.write_buffer(buffer, offset, data)
+            self.calls.write(buffer, offset, data)
 
-    def submit(self, encoder: Any, work: int, receipt: Any = None) -> range:
-        """Returns the numbers of the submits that the start of `receipt` will vouch for."""
+    def submit(
+        self, encoder: Encoder, passes: int, work: int, staging: Any = None, size: int = 0
+    ) -> Flight:
+        """With `staging`, its first `size` bytes are mapped, and begin with the receipt."""
         with self._lock:
-            number = self._submitted
-            token, mark = 4 * (number % (MARKS + 1)), 4 * (number % MARKS)
-            encoder.copy_buffer_to_buffer(self._tokens, token, self._marks, mark, 4)
-            if receipt is not None:
-                encoder.copy_buffer_to_buffer(self._marks, 0, receipt, 0, RECEIPT_BYTES)
-            self._raw.submit([encoder.finish()])
-            self._submitted += 1
-            self._work_ahead += work
-            return range(max(self._confirmed, self._submitted - MARKS), self._submitted)
+            if staging is not None:
+                encoder.copy(self._counter, 0, staging, 0, RECEIPT_BYTES)
+            encoder.submit()
+            self._passes += passes
+            self.last = flight = Flight(work, time.monotonic(), self._passes % 2**32)
+            if staging is None:
+                self.calls.watch(flight)
+            else:
+                self.calls.map(staging, size, flight)
+        return flight
 
-    def confirm(self, numbers: range, receipt: Sequence[int]) -> bool:
-        """Whether all these submits ran to their end."""
-        if any(receipt[number % MARKS] != _token(number) for number in numbers):
-            return False
-        self._confirmed = max(self._confirmed, numbers.stop)
-        self._work_ahead = self._bytes_ahead = 0
-        return True
+    def wait(self, flight: Flight, *, since: float, maps: bool = False) -> float:
+        """Until it has landed. Returns when that was. It cannot have begun before `since`."""
+        begun, poll, polls = max(flight.sent, since), self.calls.poll, 0
+        # Another thread's poll may have taken the news of a map, and not passed it on yet.
+        while flight.landed is None and not (poll() and not maps) and flight.landed is None:
+            if (polls := polls + 1) > SPINS:
+                now = time.monotonic()
+                if (nap := (now - begun) * NAP_SHARE) > LONG_NAP_SECONDS:
+                    self._note_stall(now)
+                    stops.check()
+                    nap = min(nap, MAX_NAP_SECONDS)
+                time.sleep(nap)
+        if flight.failed:
+            raise RuntimeError("a wait for the device failed")
+        landed, self.stalled = flight.landed or time.monotonic(), 0.0
+        self.pace.note(flight.work, landed - begun, is_exact=polls > 0)
+        return landed
 
-
-def _token(number: int) -> int:
-    """There is one more token than marks, so a mark differs from that of the round before."""
-    return 1 + number % (MARKS + 1)
+    def _note_stall(self, now: float) -> None:
+        """Only time that is spent looking counts, and not that of a process which is suspended."""
+        if self._is_software and (cpu := time.process_time()) > self._cpu_at_stall + BUSY_SECONDS:
+            self.stalled, self._cpu_at_stall = 0.0, cpu
+        self.stalled += min(now - self._looked, stops.WAKE_SECONDS)
+        self._looked = now
+        if self.stalled > STUCK_SECONDS:
+            raise StuckError(f"it has finished no work for {STUCK_SECONDS} s")

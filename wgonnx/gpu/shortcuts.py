@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from wgonnx import stops
+from wgonnx.gpu.calls import Calls
 
 
 @cache
@@ -40,49 +40,14 @@ def speed_up_type_lookup() -> None:
     ffi._parser.parse_type = parse_type
 
 
-def wait_for(promise: Any) -> None:
-    """`promise.sync_wait()`, which has no timeout, in a form that can be stopped."""
-    if (done := getattr(promise, "_thread_event", None)) is not None:
-        while not done.wait(stops.WAKE_SECONDS):
-            stops.check()
-    promise.sync_wait()
-
-
-Record = Callable[[Any, Any, Any, int, int], None]
-
-
-@cache
-def dispatch_recorder() -> Record:
-    """`record(compute_pass, pipeline, bind_group, columns, rows)`, the inner loop of every run.
-
-    wgpu-py sets up error capture around each call, which costs more than the call. Errors in a
-    pass surface only when its encoder is finished, so these three calls can do without.
-    """
+def calls_for(device: Any) -> Calls:
+    """The quickest way to make a run's calls on this wgpu device."""
     try:
-        from wgpu.backends.wgpu_native._ffi import ffi, lib
+        from wgonnx.gpu.native import NativeCalls
 
-        set_pipeline = lib.wgpuComputePassEncoderSetPipeline
-        set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
-        dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
-        no_offsets = ffi.new("uint32_t []", 1)
+        return NativeCalls(device)
     except (ImportError, AttributeError):
-        return record_plainly
-
-    def record(compute_pass: Any, pipeline: Any, bind_group: Any, columns: int, rows: int) -> None:
-        handle = compute_pass._internal
-        set_pipeline(handle, pipeline._internal)
-        set_bind_group(handle, 0, bind_group._internal, 0, no_offsets)
-        dispatch(handle, columns, rows, 1)
-
-    return record
-
-
-def record_plainly(
-    compute_pass: Any, pipeline: Any, bind_group: Any, columns: int, rows: int
-) -> None:
-    compute_pass.set_pipeline(pipeline)
-    compute_pass.set_bind_group(0, bind_group)
-    compute_pass.dispatch_workgroups(columns, rows)
+        return Calls(device)
 
 
 CreateModule = Callable[[Any, str, str], Any]

@@ -7,18 +7,24 @@ keeps neighbours from overlapping, and their times add up to a little more than 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
+from wgonnx.gpu.calls import Command, Encoder
 from wgonnx.gpu.device import Device
 from wgonnx.gpu.queue import COPY_SRC
-from wgonnx.gpu.recorder import Command, Recorder
+from wgonnx.gpu.recorder import MAX_PASSES, Recorder
 
 QUERY_RESOLVE = 512
 """WebGPU's usage flag for a buffer that receives timestamps."""
-PASSES_PER_READ = 1024
+MAX_QUERIES = 4096
+"""WebGPU's limit. A pass takes two, and a dispatch that is sliced takes several passes."""
+PASSES_PER_READ = 256
+
+_without_timestamps: WeakSet[Device] = WeakSet()
 
 
 class Lap(NamedTuple):
@@ -38,7 +44,7 @@ class Stopwatch(Recorder):
         super().__init__(device)
         self._laps: list[Lap] = []
 
-    def dispatch(self, commands: Iterable[Command]) -> None:
+    def dispatch(self, commands: Sequence[Command]) -> None:
         self.wait()
         for command in commands:
             start = time.perf_counter()
@@ -58,52 +64,65 @@ class GpuStopwatch(Stopwatch):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._queries = device.raw.create_query_set(type="timestamp", count=2 * PASSES_PER_READ)
-        self._stamps = device.buffer(16 * PASSES_PER_READ, QUERY_RESOLVE | COPY_SRC)
+        self._queries = device.raw.create_query_set(type="timestamp", count=MAX_QUERIES)
+        self._stamps = device.buffer(8 * MAX_QUERIES, QUERY_RESOLVE | COPY_SRC)
         self._tick = _seconds_per_tick(device)
         self._epoch: int | None = None
         self._current: Any = None
-        self._passes: list[Any] = []
+        self._timed: list[Any] = []
 
-    def dispatch(self, commands: Iterable[Command]) -> None:
+    def dispatch(self, commands: Sequence[Command]) -> None:
         for command in commands:
+            if len(self._timed) >= PASSES_PER_READ:
+                self._collect()
             self._current = command.dispatch
             Recorder.dispatch(self, [command])
-            self._open()  # Ends the pass.
+            self._current = None
+            self._between_passes()
+            if self._passes >= MAX_PASSES:
+                self.submit()
 
     def laps(self) -> list[Lap]:
         self._collect()
         return self._laps
 
-    def _begin_pass(self) -> Any:
-        if len(self._passes) == PASSES_PER_READ:
-            self._collect()
-        first = 2 * len(self._passes)
-        self._passes.append(self._current)
-        return self._open().begin_compute_pass(
-            timestamp_writes={
-                "query_set": self._queries,
-                "beginning_of_pass_write_index": first,
-                "end_of_pass_write_index": first + 1,
-            }
-        )
+    def _new_encoder(self) -> Encoder:
+        return Encoder(self.device.raw)
+
+    def _begin_pass(self, encoder: Encoder) -> None:
+        first = 2 * len(self._timed)
+        if self._current is None or first == MAX_QUERIES:
+            encoder.begin_pass()
+            return
+        self._timed.append(self._current)
+        places = {"beginning_of_pass_write_index": first, "end_of_pass_write_index": first + 1}
+        encoder.begin_pass(timestamp_writes={"query_set": self._queries, **places})
 
     def _collect(self) -> None:
-        passes, self._passes = self._passes, []
-        if not passes:
+        timed, self._timed = self._timed, []
+        if not timed:
             return
         self.wait()
-        stamps = np.empty((len(passes), 2), np.uint64)
-        self._open().resolve_query_set(self._queries, 0, stamps.size, self._stamps.raw, 0)
-        self.read([(self._stamps, stamps)])
-        for dispatch, (begin, end) in zip(passes, stamps.tolist(), strict=True):
+        stamps = np.empty((len(timed), 2), np.uint64)
+        encoder = self._between_passes().raw
+        encoder.resolve_query_set(self._queries, 0, stamps.size, self._stamps.raw, 0)
+        self.read([(self._stamps, stamps.reshape(-1).view(np.uint8))])
+        for dispatch, (begin, end) in zip(timed, stamps.tolist(), strict=True):
             self._epoch = begin if self._epoch is None else self._epoch
             start, ticks = begin - self._epoch, max(end - begin, 0)
             self._laps.append(Lap(dispatch, start * self._tick, ticks * self._tick))
 
 
-def stopwatch_for(device: Device) -> Stopwatch:
-    return GpuStopwatch(device) if "timestamp-query" in device.features else Stopwatch(device)
+def time_with_a_working_clock(
+    device: Device, measure: Callable[[Stopwatch], list[Lap]]
+) -> tuple[str, list[Lap]]:
+    """The clock and the laps. Some drivers offer timestamps that are all zero, as on macOS 26."""
+    if "timestamp-query" in device.features and device not in _without_timestamps:
+        laps = measure(GpuStopwatch(device))
+        if not laps or any(lap.seconds for lap in laps):
+            return GpuStopwatch.clock, laps
+        _without_timestamps.add(device)
+    return Stopwatch.clock, measure(Stopwatch(device))
 
 
 def _seconds_per_tick(device: Device) -> float:

@@ -8,7 +8,9 @@ from __future__ import annotations
 import itertools
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -39,11 +41,34 @@ _normal = Function("normal", u64="normal_of(threefry({0}, {1}))", result=FLOAT32
 _exponential = Function("exponential", u64="exponential_of(threefry({0}, {1}).x)", result=FLOAT32)
 
 
+_rehearsing = ContextVar("rehearsing", default=False)
+is_rehearsal = _rehearsing.get
+
+
+@contextmanager
+def rehearsal() -> Iterator[None]:
+    """Runs meanwhile all draw the same numbers, and leave the sequences where they are."""
+    token = _rehearsing.set(True)
+    try:
+        yield
+    finally:
+        _rehearsing.reset(token)
+
+
+class _Keys:
+    def __init__(self, seed: float | None) -> None:
+        self._first = _first_key(seed)
+        self._keys = itertools.count(self._first)
+
+    def next(self) -> list[np.uint64]:
+        return [np.uint64((self._first if is_rehearsal() else next(self._keys)) % 2**64)]
+
+
 def _draw(distribution: Function, shape: Sequence[Dim], node: Node, seed: float | None) -> Tensor:
     require(all(size >= 0 for size in shape), f"the shape {shape_text(shape)} has a negative size")
     # The sequence belongs to the node, so that it goes on when a new shape needs a new plan.
-    keys = once(node, lambda: itertools.count(_first_key(seed)))
-    (key,) = resolver().apply(lambda: [np.uint64(next(keys) % 2**64)], [], [(UINT64, ())])
+    keys = once(node, lambda: _Keys(seed))
+    (key,) = resolver().apply(keys.next, [], [(UINT64, ())])
     return distribution(key, arange(dim.product(shape)).reshape(shape).cast(UINT64))
 
 

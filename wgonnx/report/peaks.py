@@ -6,9 +6,10 @@ import math
 import time
 
 from wgonnx.gpu.adapters import is_software
+from wgonnx.gpu.calls import Command
 from wgonnx.gpu.device import Device, default_device
 from wgonnx.gpu.pipelines import Layout
-from wgonnx.gpu.recorder import Command, Recorder
+from wgonnx.gpu.recorder import Recorder
 
 ROUNDS, ROUND_SECONDS = 7, 0.05
 LANES = 256
@@ -65,11 +66,11 @@ fn main(@builtin(global_invocation_id) id: vec3u) {{{body}
     with device.in_use():
         pipeline, recorder = device.pipelines.get("peak", source, layout), Recorder(device)
         group = device.bind_group(layout, None, [device.buffer(size)])
-        command = Command(pipeline, group, invocations // LANES, 1, None, 0, None)
+        command = Command(pipeline, group, invocations // LANES)
 
         def timed(repeats: int) -> float:
-            recorder.dispatch([command] * repeats)
             start = time.perf_counter()
+            recorder.dispatch([command] * repeats)
             recorder.wait()
             return (time.perf_counter() - start) / repeats
 

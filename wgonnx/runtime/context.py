@@ -27,7 +27,7 @@ class Context:
     @classmethod
     def open(cls, device: Device, target: Target) -> Context:
         options = Options(target, switches.from_environment(), os.getenv("WGONNX_POISON") == "1")
-        parts = FaultTracker(device), ScratchPool(device), WeightCache()
+        parts = FaultTracker(device), ScratchPool(device, target.max_binding_bytes), WeightCache()
         return cls(options, Recorder(device), *parts)
 
     @cached_property

@@ -54,9 +54,12 @@ class FaultTracker:
 
     def read(self, recorder: Recorder, requests: Sequence[tuple[Buffer, NDArray[Any]]]) -> None:
         """`recorder.read`, with the flags in the same wait. Raises the first fault."""
+        if not (self._may_be_raised or self._unchecked):
+            recorder.read(requests)
+            return
         records = self._unchecked + [FaultRecord(self.flag, self._messages)] * self._may_be_raised
         table = np.zeros((len(records), len(FAULT_WORDS)), np.uint32)
-        flags = [(r.flag, row) for r, row in zip(records, table, strict=True) if r.flag]
+        flags = [(r.flag, x) for r, x in zip(records, table.view(np.uint8), strict=True) if r.flag]
         recorder.read([*requests, *flags])
         for record, row in zip(records, table.tolist(), strict=True):
             if (words := dict(zip(FAULT_WORDS, row, strict=True)))["raised"]:

@@ -8,26 +8,28 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from wgonnx import stops
 from wgonnx.compiler.pauses import RunLoop
+from wgonnx.compiler.signature import Fixed
 from wgonnx.errors import ModelError
 from wgonnx.model import Graph, Node
 from wgonnx.runtime.ring import Ring
 from wgonnx.runtime.stack import Stack, alike
 from wgonnx.runtime.transfers import Transfers
 from wgonnx.runtime.values import Datum, OnDevice, OnHost, bundled, varying
-from wgonnx.tensor import dtypes
+from wgonnx.tensor import constant, dtypes
 from wgonnx.tensor.leaves import MAX_SIZES
 from wgonnx.tensor.queries import trip_inputs
 from wgonnx.text import shape_text
 
+MAX_HOST_FLOATS = 5
+"""So few may be settings that the body reads on the host, such as the scales of a Resize."""
 _COUNTERS = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
-_GOING = OnHost(np.array(True), (), is_sizes=True)
+_GOING = Fixed.of(constant(True))
 
 
 class LoopDriver:
@@ -56,22 +58,25 @@ class LoopDriver:
             for number, info in enumerate(body.outputs[1 + count :])
         ]
         limit, condition = self._scalars([trips, going])
+        counter, _, *names = (info.name for info in body.inputs)
+        state: dict[str, Datum] = trip_inputs(body, None, _GOING, carried)
+        state = {name: x for name, x in state.items() if name in body.last_uses} | around
+        answered: Datum = []
         for trip in itertools.count() if limit is None else range(limit):
             if condition is not None and not condition:
                 break
             stops.check()
-            counter = OnHost(np.array(trip, np.int64), (), is_sizes=True)
-            inputs: dict[str, Datum] = trip_inputs(body, counter, _GOING, carried)
-            state = {name: x for name, x in inputs.items() if name in body.last_uses}
-            going, *results = self._run(body, state | around)
-            carried = [
-                _following(old, _carried(new), info.name)
-                for old, new, info in zip(carried, results, body.inputs[2:], strict=False)
-            ]
+            if counter in state:
+                state[counter] = OnHost(np.array(trip, np.int64), (), is_sizes=True)
+            going, *results = self._run(body, state)
+            for place, name in enumerate(names):
+                carried[place] = _following(carried[place], results[place], name)
+                if name in state:
+                    state[name] = carried[place]
             for stack, row in zip(stacks, results[count:], strict=True):
-                self._append(stack, varying(row))
-            if trip + 1 != limit:
-                (condition,) = self._scalars([going])
+                self._append(stack, row)
+            if trip + 1 != limit and going is not answered:
+                (condition,), answered = self._scalars([going]), going
         return [*carried, *(stack.result() for stack in stacks)]
 
     def _scalars(self, data: list[Datum]) -> list[Any]:
@@ -84,18 +89,16 @@ class LoopDriver:
         """A value from outside, in the form that costs least to use on every trip."""
         if not isinstance(datum, OnHost):
             return bundled(datum)
-        if datum.array.size <= MAX_SIZES or datum.dtype.hasobject:
+        most = MAX_HOST_FLOATS if dtypes.is_float(datum.dtype) else MAX_SIZES
+        if datum.array.size <= most or datum.dtype.hasobject:
             return _counter(datum)
         data = dtypes.convert(datum.array, dtypes.on_device(datum.dtype))
-        needed, wanted = map(
-            self._transfers.split, (data.nbytes, 1 << (data.nbytes - 1).bit_length())
-        )
-        lease = self._rings[name].take(needed, wanted[: len(needed)])
+        lease = self._rings[name].take(self._transfers.split(data.nbytes))
         self._transfers.upload(lease.buffers, data)
         return OnDevice(lease, datum.dtype, datum.shape, datum.labels)
 
     def _append(self, stack: Stack, row: Datum) -> None:
-        if not isinstance(row, OnHost | OnDevice):
+        if type(row) is not OnDevice and not isinstance(row := varying(row), OnHost):
             raise ModelError(f"{self.node}: a scan output must be a tensor")
         if stack.first and not alike(stack.first, row):
             old, new = (f"{dtypes.name(x.dtype)} {shape_text(x.shape)}" for x in (stack.first, row))
@@ -106,7 +109,7 @@ class LoopDriver:
 def _counter(datum: Datum) -> Datum:
     """A single integer on the host takes part in shape arithmetic, so testing it needs no wait."""
     if isinstance(datum, OnHost) and datum.array.size == 1 and datum.dtype in _COUNTERS:
-        return replace(datum, is_sizes=True)
+        return OnHost(datum.array, datum.labels, is_sizes=True)
     return datum
 
 
@@ -117,6 +120,13 @@ def _carried(datum: Datum) -> Datum:
 
 def _following(old: Datum, new: Datum, name: str) -> Datum:
     """The next trip's carried value. An axis that has changed once is symbolic from then on."""
+    if (
+        type(old) is OnDevice
+        and type(new) is OnDevice
+        and (old.shape, old.labels) == (new.shape, new.labels)
+    ):
+        return new
+    new = _carried(new)
     if not isinstance(old, OnHost | OnDevice) or not isinstance(new, OnHost | OnDevice):
         return new
     if len(old.shape) != len(new.shape):
@@ -125,4 +135,4 @@ def _following(old: Datum, new: Datum, name: str) -> Datum:
         old.labels[axis] or new.labels[axis] if size == old.shape[axis] else f"{name}_{axis}"
         for axis, size in enumerate(new.shape)
     )
-    return new if labels == new.labels else replace(new, labels=labels)
+    return new.labelled(labels)

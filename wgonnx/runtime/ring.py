@@ -35,11 +35,12 @@ class Ring:
         # A lease may end, and an Array may call `forget`, on any thread and at any time.
         self._returned: deque[_Loan] = deque()
         self._trimmed_in = -1
+        self._first: Sequence[int] = ()
 
-    def take(self, needed: Sequence[int], wanted: Sequence[int]) -> Lease:
-        """Free buffers of the `needed` sizes at least. New ones get the `wanted` sizes."""
-        age, buffers = self._reuse(needed) or self._make(wanted)
-        lease = Lease(buffers, ring=weakref.ref(self), halved=self._halved)
+    def take(self, needed: Sequence[int]) -> Lease:
+        """Free buffers of these sizes at least."""
+        age, buffers = self._reuse(needed) or self._make(needed)
+        lease = Lease(buffers, None, weakref.ref(self), self._halved)
         loan = _Loan(lease, self._returned.append)
         loan.age, loan.buffers, loan.run = age, buffers, self._pool.runs
         self._lent[buffers] = loan
@@ -70,6 +71,9 @@ class Ring:
             earlier = [loan for loan in self._lent.copy().values() if loan.run != run]
             for loan in earlier[: -self.SPARES]:
                 self.forget(loan.buffers)
+        self._first = self._first or sizes
+        if sizes != self._first:  # A size that has changed once will change again.
+            sizes = list(map(self._pool.roomy, sizes))
         return next(self._ages), tuple(map(self._pool.device.buffer, sizes))
 
 

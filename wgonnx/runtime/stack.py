@@ -21,17 +21,26 @@ class Stack:
         self._transfers, self._ring, self._label = transfers, ring, label
         self.first: OnHost | OnDevice | None = None
         self._lease = Lease(())
-        self._rows = 0
+        self._rows = self._row_bytes = self._capacity = 0
         self._strings: list[NDArray[Any]] = []
 
     def append(self, row: OnHost | OnDevice) -> None:
         """Add a row, which must have the type and the shape of the first."""
-        self.first = self.first or row
+        if self.first is None:
+            self.first = row
+            if row.dtype != dtypes.STRING:
+                self._row_bytes = math.prod(row.shape) * dtypes.on_device(row.dtype).itemsize
+        used, transfers = self._rows * self._row_bytes, self._transfers
         self._rows += 1
-        if isinstance(row, OnHost) and row.dtype == dtypes.STRING:
+        if used + self._row_bytes > self._capacity:
+            self._grow(used)
+        if type(row) is OnDevice:
+            transfers.copy(transfers.plain(row).buffers, self._lease.buffers, used, self._row_bytes)
+        elif isinstance(row, OnHost) and row.dtype == dtypes.STRING:
             self._strings.append(row.array)
-        elif 0 not in row.shape:
-            self._store(row)
+        elif isinstance(row, OnHost) and self._row_bytes:
+            data = dtypes.convert(row.array, dtypes.on_device(row.dtype))
+            transfers.upload(self._lease.buffers, data, used)
 
     def result(self) -> OnHost | OnDevice | None:
         """None if there are no rows, since their type is then unknown."""
@@ -44,18 +53,12 @@ class Stack:
             return OnHost(np.empty(shape, first.dtype), labels)
         return OnDevice(self._lease, first.dtype, shape, labels)
 
-    def _store(self, row: OnHost | OnDevice) -> None:
-        transfers, stored = self._transfers, dtypes.on_device(row.dtype)
-        size = math.prod(row.shape) * stored.itemsize
-        used = (self._rows - 1) * size
-        if used + size > sum(buffer.size for buffer in self._lease.buffers):
-            old, parts = self._lease, transfers.split(1 << (used + size - 1).bit_length())
-            self._lease = self._ring.take(parts, parts)
-            transfers.copy(old.buffers, self._lease.buffers, 0, used)
-        if isinstance(row, OnHost):
-            transfers.upload(self._lease.buffers, dtypes.convert(row.array, stored), used)
-        else:
-            transfers.copy(transfers.plain(row).buffers, self._lease.buffers, used, size)
+    def _grow(self, used: int) -> None:
+        parts = self._transfers.split(1 << (used + self._row_bytes - 1).bit_length())
+        old, self._lease = self._lease, self._ring.take(parts)
+        self._capacity = sum(buffer.size for buffer in self._lease.buffers)
+        if used:
+            self._transfers.copy(old.buffers, self._lease.buffers, 0, used)
 
 
 def alike(first: OnHost | OnDevice, second: OnHost | OnDevice) -> bool:

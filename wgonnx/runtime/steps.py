@@ -1,33 +1,38 @@
-"""One dispatch on a device: its pipeline, its bind groups, and its command for given sizes."""
+"""One dispatch on a device: its pipelines, its bind groups, and its command for given sizes."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from wgonnx.compiler.memory import Part
 from wgonnx.errors import InternalError
+from wgonnx.gpu.calls import Command
 from wgonnx.gpu.device import Buffer
+from wgonnx.gpu.pace import WORK_PER_BYTE, WORK_PER_COMMAND
 from wgonnx.gpu.pipelines import Layout
-from wgonnx.gpu.recorder import WORK_PER_BYTE, WORK_PER_COMMAND, Command
+from wgonnx.gpu.recorder import most_slices
 from wgonnx.runtime.context import Context
-from wgonnx.runtime.values import Lease
 from wgonnx.tensor import Dim
 from wgonnx.tensor.core import nodes_text
 from wgonnx.wgsl.shader import GRID_WIDTH, Dispatch, Shader
-from wgonnx.wgsl.storage import Storage
 
 CACHED_BIND_GROUPS = 8
 """For each dispatch whose buffers change between runs. A loop's body has one more per trip."""
-SUBMITS_PER_SLICE = 8
-"""A dispatch is sliced only past so many submits' worth of work: small slices idle a big GPU."""
+
+
+def layout_of(dispatch: Dispatch, shader: Shader) -> Layout:
+    writable = [writes for storage, writes in shader.buffers for _ in range(storage.parts)]
+    writable += [True] * shader.has_faults
+    return Layout(bool(shader.sizes), tuple(writable), shader.has_steps, dispatch.kernel.in_range)
 
 
 class Step:
-    """`sizes` is its part of the uniforms. The buffers of `lent` are known only in each run."""
+    """`sizes` is its part of the uniforms. `lent` numbers the parts that each run brings along."""
 
     def __init__(
         self,
@@ -35,60 +40,83 @@ class Step:
         shader: Shader,
         context: Context,
         sizes: tuple[Buffer, int, int] | None,
-        lent: Container[Storage],
+        lent: Mapping[Part, int],
     ) -> None:
         self.dispatch, self.shader, self._sizes = dispatch, shader, sizes
-        self._device, self._flag = (
-            context.recorder.device,
-            [context.faults.flag] * shader.has_faults,
-        )
-        self._parts = [(s, part) for s, _ in shader.buffers for part in range(s.parts)]
-        self.lent = [(storage, part) for storage, part in self._parts if storage in lent]
-        writable = [writes for storage, writes in shader.buffers for _ in range(storage.parts)]
-        writable += [True] * shader.has_faults
-        self.layout = Layout(
-            bool(sizes), tuple(writable), shader.has_steps, dispatch.kernel.in_range
-        )
+        self._device, self._layout = context.recorder.device, layout_of(dispatch, shader)
+        self._flag = [context.faults.flag] * shader.has_faults
+        self.parts = [(s, part) for s, _ in shader.buffers for part in range(s.parts)]
+        self._lent = {part: lent[part] for part in self.parts if part in lent}
+        self.key_in: Callable[[Sequence[int]], Hashable] | None = None
+        """Finds its key in `groups` among the numbers of a run's buffers, if it binds any."""
+        if self._lent:
+            self.key_in = itemgetter(*self._lent.values())
+        self.groups: dict[Hashable, Any] = {}
+        self._bound: dict[Hashable, dict[Part, weakref.ref[Buffer]]] = {}
         try:
-            self._pipeline = self._device.pipelines.get(dispatch.name, shader.source, self.layout)
+            self._whole = self._device.pipelines.get(dispatch.name, shader.source, self._layout)
         except InternalError as error:
             raise InternalError(f"{nodes_text(dispatch.origin)}: {error}") from error.__cause__
-        self.groups: dict[tuple[weakref.ref[Buffer], ...], Any] = {}
+        self._sliced: Any = None
+        self.command = Command(self._whole, None, dispatch=dispatch)
+        self.size: tuple[int, ...] = ()
+        """The values of `counts` that the command is for."""
 
     @property
     def counts(self) -> tuple[Dim, Dim, Dim]:
-        """Its workgroups, steps and work, whose values `command` takes."""
+        """Its workgroups, steps and work."""
         kernel, traffic = self.dispatch.kernel, sum(s.bytes for s, _ in self.shader.buffers)
-        work = kernel.work + WORK_PER_BYTE * traffic + WORK_PER_COMMAND
+        work = kernel.work + self.shader.fused_work + WORK_PER_BYTE * traffic + WORK_PER_COMMAND
         return kernel.workgroups, kernel.steps, work
 
-    def command(self, group: Any, workgroups: int, steps: int, work: int) -> Command:
-        device, pipeline = self._device, self._pipeline
-        columns, rows = min(workgroups, GRID_WIDTH), -(-workgroups // GRID_WIDTH)
-        repeats = (steps, 1) if self.layout.has_steps else None
-        slices = min(-(-work // (SUBMITS_PER_SLICE * device.work_per_submit)), workgroups)
-        if slices > 1:
-            layout = replace(self.layout, has_steps=True)
-            pipeline = device.pipelines.get(self.dispatch.name, self.shader.sliced_source, layout)
-            columns, rows = min(-(-workgroups // min(slices, GRID_WIDTH)), GRID_WIDTH), 1
-            repeats, work = (steps, -(-workgroups // columns)), work * columns // workgroups
-        return Command(pipeline, group, columns, rows, repeats, work, self.dispatch)
+    def resize(self, size: tuple[int, ...]) -> None:
+        (workgroups, steps, work), command, pace = size, self.command, self._device.queue.pace
+        command.columns = min(GRID_WIDTH, workgroups)
+        command.rows, command.work = -(-workgroups // GRID_WIDTH), work
+        if work > pace.whole and workgroups > 1:
+            layout, source = replace(self._layout, has_steps=True), self.shader.sliced_source
+            self._sliced = self._device.pipelines.get(self.dispatch.name, source, layout)
+            self._device.step_numbers(most_slices(work, workgroups, pace.least))
+            command.pipeline, command.steps, command.sliceable = self._sliced, steps, workgroups
+        else:
+            command.pipeline, command.sliceable = self._whole, 0
+            command.steps = steps if self._layout.has_steps else None
+        self.size = size
 
-    def group(self, own: Mapping[Part, Buffer], leases: Mapping[Storage, Lease], trips: int) -> Any:
-        """The bind group of the plan's `own` buffers and those of this run."""
-        lent = {(storage, part): leases[storage].buffers[part] for storage, part in self.lent}
-        if (group := self.groups.get(tuple(map(weakref.ref, lent.values())))) is None:
-            buffers = [lent.get(part) or own[part] for part in self._parts]
-            group = self._device.bind_group(self.layout, self._sizes, buffers + self._flag)
-            if len(self.groups) >= CACHED_BIND_GROUPS + trips:
-                self.groups.clear()
-            # A bind group keeps its buffers' memory alive, so it must go when they do.
-            forget = partial(_forget, weakref.ref(self))
-            self.groups[tuple(weakref.ref(buffer, forget) for buffer in lent.values())] = group
+    def bind(self, own: Mapping[Part, Buffer]) -> None:
+        """Take these as the plan's own buffers, in all the bind groups that it has."""
+        if not self._lent:
+            self.command.group = self._group(own, {})
+        for key, references in list(self._bound.items()):
+            lent = {part: buffer for part, ref in references.items() if (buffer := ref())}
+            if len(lent) == len(references):
+                self.groups[key] = self._group(own, lent)
+
+    def unbind(self) -> None:
+        self.command.group = None
+        self.groups.clear()
+        self._bound.clear()
+
+    def add_group(
+        self, key: Hashable, own: Mapping[Part, Buffer], brought: Sequence[Buffer], trips: int
+    ) -> Any:
+        """The bind group of the plan's own buffers and those that this run has brought."""
+        if len(self.groups) >= CACHED_BIND_GROUPS + trips:
+            self.unbind()
+        lent = {part: brought[number] for part, number in self._lent.items()}
+        # A bind group keeps its buffers' memory alive, so it must go when they do.
+        forget = partial(_forget, weakref.ref(self), key)
+        self._bound[key] = {part: weakref.ref(buffer, forget) for part, buffer in lent.items()}
+        group = self.groups[key] = self._group(own, lent)
         return group
 
+    def _group(self, own: Mapping[Part, Buffer], lent: Mapping[Part, Buffer]) -> Any:
+        buffers = [lent.get(part) or own[part] for part in self.parts]
+        return self._device.bind_group(self._layout, self._sizes, buffers + self._flag)
 
-def _forget(owner: weakref.ref[Step], dead: weakref.ref[Buffer]) -> None:
+
+def _forget(owner: weakref.ref[Step], key: Hashable, _: object) -> None:
     if (step := owner()) is not None:
-        for key in [key for key in list(step.groups) if dead in key]:
-            step.groups.pop(key, None)
+        step._bound.pop(key, None)
+        if step.groups.pop(key, None) is step.command.group:
+            step.command.group = None

@@ -14,10 +14,9 @@ from wgonnx.compiler.stages import Options
 from wgonnx.gpu.device import Buffer
 from wgonnx.gpu.recorder import Recorder
 from wgonnx.runtime.faults import FaultTracker
-from wgonnx.runtime.values import Capacity, Datum, Lease, OnDevice, OnHost, unbundled
+from wgonnx.runtime.values import Bundle, Capacity, Datum, Gaps, Lease, OnDevice, OnHost
 from wgonnx.tensor import dtypes
 from wgonnx.tensor.boxes import arranged
-from wgonnx.tensor.sequences import map_leaves
 from wgonnx.wgsl.storage import packed_words
 
 POISON = 0x7FC00BAD
@@ -43,6 +42,9 @@ class Transfers:
 
     def upload(self, buffers: Sequence[Buffer], data: NDArray[Any], offset: int = 0) -> None:
         raw = data.reshape(-1).view(np.uint8)
+        if 0 < raw.size <= self._part_bytes - offset:
+            self._recorder.write(buffers[0], raw, offset)
+            return
         # A scratch buffer may be larger than its part.
         for buffer, start, length in _spans(buffers, offset, raw.size, self._part_bytes):
             self._recorder.write(buffer, raw[:length], start)
@@ -57,6 +59,9 @@ class Transfers:
         first: int = 0,
     ) -> None:
         """Copy `size` bytes from `first` in one tensor's buffers to `offset` in another's."""
+        if first + size <= sources[0].size and offset + size <= targets[0].size:
+            self._recorder.copy(sources[0], first, targets[0], offset, size)
+            return
         for source, done, length in _spans(sources, first, size):
             for target, start, count in _spans(targets, offset, length):
                 self._recorder.copy(source, done, target, start, count)
@@ -67,38 +72,37 @@ class Transfers:
         """The value in new buffers of these sizes, with this spare capacity or none."""
         old, buffers = value.lease, self.buffers(sizes)
         self.poison(buffers)
-        runs = layout.runs if (layout := spare or old.capacity) else 1
-        if old.capacity and old.capacity.runs != runs:
+        runs = layout.gaps.runs if (layout := spare or old.capacity) else 1
+        if old.capacity and old.capacity.gaps.runs != runs:
             old = self.copied(value, self.split(value.bytes))
         length = value.bytes // runs
-        source_pitch, pitch = (c.pitch if c else length for c in (old.capacity, spare))
+        source_pitch, pitch = (c.gaps.pitch if c else length for c in (old.capacity, spare))
         for run in range(runs):
             self.copy(old.buffers, buffers, run * pitch, length, run * source_pitch)
         return Lease(buffers, spare, halved=old.halved)
 
     def plain(self, value: OnDevice) -> Lease:
         """The value as shaders expect it: with no gaps, and split where this target splits."""
-        lease, sizes = value.lease, self.split(value.bytes)
-        if lease.capacity is None and _are_split_as(lease.buffers, sizes):
+        lease, size = value.lease, value.bytes
+        # Shaders may load a whole vec4.
+        is_whole = size <= self._part_bytes and size <= lease.buffers[0].size // 16 * 16
+        if lease.capacity is None and (is_whole or _are_split_as(lease.buffers, self.split(size))):
             return lease
-        return self.copied(value, sizes)
+        return self.copied(value, self.split(size))
 
-    def extend(self, value: OnDevice, runs: int, filled: int, pitch: int) -> Lease:
-        """Buffers that hold the value, and in which a plan may fill each run up to `filled`."""
-        spare, sizes = value.lease.capacity, self.split(runs * pitch)
-        alike = spare and (spare.runs, spare.pitch) == (runs, pitch)
-        alike = alike and _are_split_as(value.lease.buffers, sizes)
-        if spare and alike and spare.claim(value.bytes // runs, filled):
+    def extend(self, value: OnDevice, runs: int, start: int, stop: int, pitch: int) -> Lease:
+        """Buffers that hold the value, and in which a plan may fill these bytes of each run."""
+        spare, gaps = value.lease.capacity, (runs, pitch, self._part_bytes)
+        if spare and spare.gaps == gaps and spare.claim(start, stop):
             return value.lease
-        return self.copied(value, sizes, Capacity(runs, filled, pitch))
+        return self.copied(value, self.split(runs * pitch), Capacity(Gaps(*gaps), stop))
 
     def resident(self, leaf: OnHost | OnDevice | Fixed) -> OnDevice:
         """The value in buffers that the user cannot write to."""
         if isinstance(leaf, OnDevice):
-            if not any(buffer.shared for buffer in leaf.lease.buffers):
+            if not leaf.lease.shared:
                 return leaf
-            lease = self.copied(leaf, self.split(leaf.bytes))
-            return OnDevice(lease, leaf.dtype, leaf.shape, leaf.labels)
+            return leaf.held_by(self.copied(leaf, self.split(leaf.bytes)))
         array = _known(leaf)
         if halved := array.dtype == dtypes.FLOAT16:
             data = packed_words(array, 16)
@@ -110,23 +114,27 @@ class Transfers:
 
     def download(self, data: list[Datum]) -> list[Any]:
         """The same values as new arrays, after a single wait for the GPU."""
-        requests: list[tuple[Buffer, NDArray[Any]]] = []
+        requests: list[tuple[Buffer, NDArray[np.uint8]]] = []
 
-        def request(leaf: OnHost | OnDevice | Fixed) -> tuple[NDArray[Any], dtypes.DType]:
-            if isinstance(leaf, OnDevice):
-                array, raw = _landing(leaf)
-                lease = self.plain(leaf) if leaf.lease.capacity else leaf.lease
-                for buffer, _, length in _spans(lease.buffers, 0, raw.size):
-                    requests.append((buffer, raw[:length]))
-                    raw = raw[length:]
-                return array, leaf.dtype
-            known = _known(leaf)
-            return np.array(known, order="C"), known.dtype
-
-        pending = map_leaves(request, unbundled(data))
+        pending = [self._request(datum, requests) for datum in data]
         if requests:
             self._faults.read(self._recorder, requests)
-        return list(map_leaves(lambda pair: _delivered(*pair), pending))
+        return [_delivered(item) for item in pending]
+
+    def _request(self, x: Datum, requests: list[tuple[Buffer, NDArray[np.uint8]]]) -> Any:
+        """For each tensor, the array that it is to be read into, and its type."""
+        if isinstance(x, OnDevice):
+            array, raw = _landing(x)
+            buffers = (self.plain(x) if x.lease.capacity else x.lease).buffers
+            for buffer in buffers:
+                requests.append((buffer, raw[: buffer.size]))
+                raw = raw[buffer.size :]
+            return array, x.dtype
+        if isinstance(x, OnHost | Fixed):
+            known = _known(x)
+            return np.array(known, order="C"), known.dtype
+        items = x.items if isinstance(x, Bundle) else x
+        return None if items is None else [self._request(item, requests) for item in items]
 
 
 def _spans(
@@ -145,7 +153,7 @@ def _are_split_as(buffers: Sequence[Buffer], sizes: Sequence[int]) -> bool:
     *whole, last = sizes
     if len(buffers) < len(sizes) or any(b.size != n for b, n in zip(buffers, whole, strict=False)):
         return False
-    return buffers[len(whole)].size // 16 * 16 >= last  # Shaders may load a whole vec4.
+    return buffers[len(whole)].size // 16 * 16 >= last
 
 
 def _landing(value: OnDevice) -> tuple[NDArray[Any], NDArray[np.uint8]]:
@@ -157,9 +165,14 @@ def _landing(value: OnDevice) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     return halves[: math.prod(value.shape)].reshape(value.shape), halves.view(np.uint8)
 
 
-def _delivered(array: NDArray[Any], dtype: dtypes.DType) -> Any:
+def _delivered(pending: Any) -> Any:
     """A map is a dict, and a vector of maps is a list of them."""
-    return array[dtype.names[0]].tolist() if dtype.names else dtypes.convert(array, dtype)
+    if type(pending) is not tuple:
+        return pending and list(map(_delivered, pending))
+    array, dtype = pending
+    if dtype.names:
+        return array[dtype.names[0]].tolist()
+    return array if array.dtype == dtype else dtypes.convert(array, dtype)
 
 
 def _known(leaf: OnHost | Fixed) -> NDArray[Any]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import threading
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -20,48 +20,48 @@ if TYPE_CHECKING:
     from wgonnx.runtime.ring import Ring
 
 
-@dataclass(frozen=True, eq=False)
 class OnHost:
-    """A feed, or something that the host has worked out or read back."""
+    """A feed, or something that the host has worked out or read back.
 
-    array: NDArray[Any]
-    labels: Labels
-    is_sizes: bool = False
-    """Whether it came from shape arithmetic, and so stays on the host."""
+    is_sizes: whether it came from shape arithmetic, and so stays on the host.
+    """
 
-    @property
-    def form(self) -> Form:
-        return "sizes" if self.is_sizes else "array"
+    __slots__ = ("array", "dtype", "form", "labels", "shape")
 
-    @property
-    def dtype(self) -> DType:
-        return self.array.dtype
+    def __init__(self, array: NDArray[Any], labels: Labels, *, is_sizes: bool = False) -> None:
+        self.array, self.labels, self.dtype, self.shape = array, labels, array.dtype, array.shape
+        self.form: Form = "sizes" if is_sizes else "array"
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
+    def labelled(self, labels: Labels) -> OnHost:
+        return OnHost(self.array, labels, is_sizes=self.form == "sizes")
+
+
+class Gaps(NamedTuple):
+    """A tensor lies in `runs` equal pieces, which start `pitch` bytes apart."""
+
+    runs: int
+    pitch: int
+    part_bytes: int
+    """How its buffers are split."""
 
 
 class Capacity:
-    """Spare capacity: a tensor lies in `runs` equal pieces, which start `pitch` bytes apart.
+    """Spare capacity in gaps. Caches that share a buffer are prefixes of one another, so only the
+    longest may grow."""
 
-    Caches that share a buffer are prefixes of one another, so only the longest may grow.
-    """
-
-    def __init__(self, runs: int, filled: int, pitch: int) -> None:
-        self.runs, self.pitch = runs, pitch
-        self._filled = filled
-        self._lock = threading.Lock()
+    def __init__(self, gaps: Gaps, filled: int) -> None:
+        self.gaps = gaps
+        self._ends = {filled: True}
+        """Where the longest ends. One `pop` takes it, so two threads cannot both succeed."""
 
     def claim(self, start: int, stop: int) -> bool:
         """Take these bytes of each run, unless another cache has grown into them."""
-        with self._lock:
-            if free := start == self._filled:
-                self._filled = stop
-            return free
+        if free := self._ends.pop(start, False):
+            self._ends[stop] = True
+        return free
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Lease:
     """A claim on buffers. While it lives, no plan overwrites what they hold."""
 
@@ -70,6 +70,8 @@ class Lease:
     ring: weakref.ref[Ring] | None = None
     halved: bool = False
     """Whether they hold float16 at two bytes an element, and not in a word each."""
+    shared: bool = False
+    """Whether the user holds the buffer too, and so may have mapped or destroyed it."""
 
     def detach(self) -> None:
         """Never use these buffers again, so that their memory goes when the lease does."""
@@ -77,22 +79,28 @@ class Lease:
             ring.forget(self.buffers)
 
 
-@dataclass(frozen=True, eq=False)
 class OnDevice:
-    lease: Lease
-    dtype: DType
-    shape: tuple[int, ...]
-    labels: Labels
+    __slots__ = ("dtype", "form", "labels", "lease", "shape")
 
-    @property
-    def form(self) -> Form:
-        return "halved buffers" if self.lease.halved else "buffers"
+    def __init__(self, lease: Lease, dtype: DType, shape: tuple[int, ...], labels: Labels) -> None:
+        self.lease, self.dtype, self.shape, self.labels = lease, dtype, shape, labels
+        self.form: Form = "halved buffers" if lease.halved else "buffers"
 
     @property
     def bytes(self) -> int:
-        if self.lease.halved:
-            return -(-math.prod(self.shape) // 2) * 4
-        return math.prod(self.shape) * dtypes.on_device(self.dtype).itemsize
+        return _bytes(self.dtype, self.shape, self.lease.halved)
+
+    def labelled(self, labels: Labels) -> OnDevice:
+        return OnDevice(self.lease, self.dtype, self.shape, labels)
+
+    def held_by(self, lease: Lease) -> OnDevice:
+        return OnDevice(lease, self.dtype, self.shape, self.labels)
+
+
+@lru_cache(maxsize=256)
+def _bytes(dtype: DType, shape: tuple[int, ...], halved: bool) -> int:
+    count = math.prod(shape)
+    return -(-count // 2) * 4 if halved else count * dtypes.on_device(dtype).itemsize
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,6 +110,7 @@ def wgsl(dtype: DType) -> str:
     return _WGSL.get(kind(dtype), kind(dtype))
 
 
+@cache
 def on_device(dtype: DType) -> DType:
     """The type whose bytes a buffer holds."""
     return _DEVICE[kind(dtype)]

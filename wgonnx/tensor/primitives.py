@@ -11,12 +11,15 @@ from typing import Any, TypeAlias
 
 from wgonnx.tensor import dim
 from wgonnx.tensor.core import Tensor
-from wgonnx.tensor.dim import Dim
+from wgonnx.tensor.dim import Dim, Shape
 from wgonnx.tensor.dtypes import DType
 from wgonnx.tensor.launches import is_symbolic
 
 Chooser: TypeAlias = Callable[[str, tuple[int, ...], Sequence[Any]], Any]
 """From the name of a kernel, its sizes and its variants, to one of those."""
+Advisor: TypeAlias = Callable[[str, tuple[int, ...]], str | None]
+"""From a kernel and its sizes to the repr of the variant that tuning has chosen there, or to ''
+for the default. None if nothing is known."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Target:
     max_bindings: int = 8
     max_binding_bytes: int = 128 << 20
     chooser: Chooser | None = field(default=None, compare=False)
+    advisor: Advisor | None = field(default=None, compare=False)
+    asked: dict[tuple[str, Shape], None] | None = field(default=None, compare=False)
+    """Receives each kernel that has a choice, with its sizes."""
 
     @property
     def computes_in_halves(self) -> bool:
@@ -42,6 +48,8 @@ class Target:
 
     def choose(self, kernel: str, sizes: Sequence[Dim], variants: Sequence[Any]) -> Any:
         """One of several variants that all give the right result. The first is the default."""
+        if self.asked is not None and len(variants) > 1:
+            self.asked[kernel, tuple(sizes)] = None
         if self.chooser is None:
             return variants[0]
         return self.chooser(kernel, tuple(map(dim.hint, sizes)), variants)

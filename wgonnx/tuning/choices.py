@@ -13,7 +13,7 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,14 +71,13 @@ class Choices:
 
     def choose(self, kernel: str, sizes: tuple[int, ...], variants: Sequence[Any]) -> Any:
         """A chooser for `Target`: the variant that won at the nearest sizes, or the default."""
-        distances = {
-            known: _distance(known.sizes, sizes) for known in self._known if known.kernel == kernel
-        }
-        nearest = min(sorted(distances), key=distances.__getitem__, default=None)
-        if nearest is None or distances[nearest] > NEARBY_PRODUCT:
-            return variants[0]
-        best = self[nearest].best
+        best = self.advice(kernel, sizes)
         return next((variant for variant in variants if repr(variant) == best), variants[0])
+
+    def advice(self, kernel: str, sizes: tuple[int, ...]) -> str | None:
+        """An advisor for `Target`."""
+        known = nearest(self._known, kernel, sizes) if self._known else None
+        return None if known is None else self[known].best or ""
 
     def __getitem__(self, problem: Problem) -> Choice:
         if problem in self._known and problem not in self._read:
@@ -117,7 +116,15 @@ class Choices:
 def tuned_target(device: Device) -> Target:
     """The device's target, which takes the variants that tuning has chosen for it."""
     target = target_of(device)
-    return replace(target, chooser=Choices(device, target.family).choose)
+    choices = Choices(device, target.family)
+    return replace(target, chooser=choices.choose, advisor=choices.advice)
+
+
+def nearest(problems: Iterable[Problem], kernel: str, sizes: tuple[int, ...]) -> Problem | None:
+    """The one whose choice serves these sizes, if any is near enough."""
+    distances = [(_distance(x.sizes, sizes), x) for x in problems if x.kernel == kernel]
+    distance, problem = min(distances, default=(math.inf, None))
+    return problem if distance <= NEARBY_PRODUCT else None
 
 
 def _parse(path: Path) -> Choice:

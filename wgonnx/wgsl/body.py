@@ -19,6 +19,7 @@ from wgonnx.tensor.division import by_index, ravel, within
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.joins import Concat, Pad, Pick
 from wgonnx.tensor.leaves import Constant, Hole, Iota, Sizes
+from wgonnx.wgsl import library
 from wgonnx.wgsl.bindings import Bindings
 from wgonnx.wgsl.storage import Storage
 from wgonnx.wgsl.templates import literal
@@ -26,6 +27,8 @@ from wgonnx.wgsl.templates import literal
 Places: TypeAlias = tuple[Shape, ...]
 """The coordinates of each element that is wanted."""
 Branch: TypeAlias = tuple[str, Callable[[], list[str]]]
+
+LOOP_PASSES = 16
 
 
 class Body:
@@ -38,6 +41,8 @@ class Body:
         self._bindings, self._storages, self._opened = bindings, storages, opened
         self._known: ChainMap[Hashable, Any] = ChainMap()
         self._names = 0
+        self.work = 0
+        """About how many instructions its elementwise work takes."""
         self._may_stray = False
         """Whether the elements being read may lie outside their tensor, and so go unused."""
 
@@ -155,6 +160,8 @@ class Body:
             return operands[0]
         code = tensor.function.code(tensor.sources[tensor.function.free].dtype)
         assert code is not None
+        loops = dtypes.kind(tensor.sources[-1].dtype) in tensor.function.loops
+        self.work += library.cost_of(code) * (LOOP_PASSES if loops else 1) * len(places)
         if dtypes.is_integer(tensor.dtype) and (bits := dtypes.bits(tensor.dtype)) < 32:
             code = f"extractBits({code}, 0u, {bits}u)"  # Narrow integers wrap around.
         return [self.let(code.format(*scalars)) for scalars in zip(*operands, strict=True)]

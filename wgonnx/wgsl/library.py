@@ -12,6 +12,7 @@ SHADERS = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else _CHECKOUT
 
 _DECLARATION = re.compile(r"^(?:fn|const|struct|alias|var<\w+>) (\w+)", re.MULTILINE)
 _COMMENT = re.compile(r"[ \t]*//.*")
+_OPERATION = re.compile(r" [-+*/%&|^<>=]+ |\w\(")
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -31,6 +32,12 @@ def needed_by(source: str) -> str:
                 seen.add(name)
                 texts.append(library[name])
     return "\n\n".join(texts[1:])
+
+
+@lru_cache(maxsize=1024)
+def cost_of(code: str) -> int:
+    """About how many instructions an expression takes, going by the text that it needs."""
+    return 1 + len(_OPERATION.findall(needed_by(code)))
 
 
 @cache

@@ -61,6 +61,8 @@ class Shader:
     sizes: tuple[Dim | str, ...]
     has_faults: bool
     has_steps: bool
+    fused_work: Dim
+    """The instructions of its loads and stores, if it visits each element once."""
     entry_points: tuple[str, str]
     """The one in `source`, and the one that takes its place in `sliced_source`."""
 
@@ -90,6 +92,7 @@ def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
         sizes=tuple(bindings.sizes),
         has_faults=bindings.has_faults,
         has_steps=has_steps,
+        fused_work=dim.total(accessors.work.values()),
         entry_points=(entry, sliced_entry),
     )
 
@@ -125,6 +128,7 @@ class _Accessors:
         self, dispatch: Dispatch, storages: Mapping[Tensor, Storage], bindings: Bindings
     ) -> None:
         self.dispatch, self.storages, self.bindings = dispatch, storages, bindings
+        self.work: dict[str, Dim] = {}
 
     def write(self, verb: str, name: str) -> str:
         output = self.dispatch.outputs.get(name)
@@ -155,6 +159,7 @@ class _Accessors:
             address = body.index(ravel(places[0], tensor.shape))
             body.add(f"return {binding.call(verb, address, *operands)};")
             returns = f" -> {'bool' if swaps else binding.word}"
+        self.work[name] = body.work // len(places) * tensor.size
         return "\n".join(
             [f"fn {verb}_{name}({', '.join(parameters)}){returns} {{", *body.lines, "}"]
         )
