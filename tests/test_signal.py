@@ -92,3 +92,30 @@ def test_mel_weights():
 def test_refusals(error, op, inputs, fault):
     with pytest.raises(error, match=fault):
         transform(*inputs, op=op)
+
+
+EXPORTED_ATAN2 = """
+    re = Gather <axis = -1> (s, first)  im = Gather <axis = -1> (s, second)
+    q = Div(im, re)  a = Atan(q)  zero = Sub(pi, pi)
+    above = Greater(im, zero)  up = Add(a, pi)  down = Sub(a, pi)  turned = Where(above, up, down)
+    left = Less(re, zero)  y = Where(left, turned, a)
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "length"),
+    [
+        ("STFT(x, length, , length)", 20),
+        ("STFT <onesided = 0> (x, length, , length)", 17),
+        ("STFT(x, length, , length)", 400),
+        ("DFT <onesided = 1> (x)", 34),
+    ],
+)
+def test_negative_real_bins_have_the_phase_pi(call, length):
+    graph = f"g (float[30, {length}, 1] x) => (y) {{ s = {call} {EXPORTED_ATAN2} }}"
+    model = parse(graph, length=length, first=0, second=1, pi=np.float32(np.pi))
+    x = random(30, length, 1)
+    got = wgonnx.Session(model).run({"x": x})["y"].reshape(30, -1)
+    want = np.angle(np.fft.rfft(as_complex(x).real))
+    assert (want[:, 0] == np.pi).any()
+    np.testing.assert_allclose(got[:, : want.shape[1]], want, atol=1e-3)

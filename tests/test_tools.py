@@ -16,6 +16,7 @@ from wgonnx.worker import CallError, CrashError, Worker
 
 EACH, OVERALL = Tolerance(), Tolerance(relative_l2=1e-2)
 floats = np.float32
+SOUND, TIME = Tolerance(spectrogram=0.12), np.arange(4000)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,10 @@ floats = np.float32
         (1.0, np.array(1.0), EACH, "expected an array"),
         ([floats([1])], [], EACH, "expected a list of 0"),
         (floats([1]), None, EACH, "empty optional"),
+        (np.cos(0.3 * TIME), np.sin(0.3 * TIME), SOUND, None),
+        (np.sin(0.31 * TIME), np.sin(0.3 * TIME), SOUND, "spectrogram off by 0."),
+        (np.sin(0.3 * TIME) * 0.9, np.sin(0.3 * TIME), SOUND, "loudness 0.9,"),
+        (TIME * np.nan, np.sin(0.3 * TIME), SOUND, "off by nan"),
     ],
 )
 def test_difference(got, want, tolerance, complaint):

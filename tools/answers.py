@@ -10,15 +10,22 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+FRAME = 512
+"""Samples in a frame of a spectrogram, which is 21 ms at 24 kHz."""
+
 
 @dataclass(frozen=True)
 class Tolerance:
-    """How far floats may be off. `relative_l2`, if given, replaces the others."""
+    """How far floats may be off. `relative_l2` or `spectrogram`, if given, replaces the others."""
 
     rtol: float = 1e-3
     atol: float = 1e-5
     relative_l2: float | None = None
     least_bfloat16_rtol: float = 0.0
+    spectrogram: float | None = None
+    """For sound, whose phases an ear ignores: the relative L2 error of its spectrogram."""
+    loudness: float = 0.05
+    """With `spectrogram`, the relative error of its root mean square."""
 
 
 def difference(got: object, want: Any, tolerance: Tolerance) -> str | None:
@@ -49,6 +56,8 @@ def difference(got: object, want: Any, tolerance: Tolerance) -> str | None:
 def float_difference(got: Array, want: Array, tolerance: Tolerance) -> str | None:
     """Finite values must be close; NaN and infinities must be in the same places."""
     ours, theirs = got.astype(np.float64), want.astype(np.float64)
+    if tolerance.spectrogram is not None:
+        return sound_difference(ours, theirs, tolerance.spectrogram, tolerance.loudness)
     if tolerance.relative_l2 is None:
         rtol = tolerance.rtol
         if want.dtype.name == "bfloat16":
@@ -64,6 +73,24 @@ def float_difference(got: Array, want: Array, tolerance: Tolerance) -> str | Non
     if error > tolerance.relative_l2 * size:
         return f"relative L2 error {error / size:.3g}, allowed {tolerance.relative_l2:g}"
     return None
+
+
+def sound_difference(got: Array, want: Array, spectrum: float, loudness: float) -> str | None:
+    """Time is the last axis. A NaN fails both tests."""
+    wanted = spectrogram(want)
+    error = np.linalg.norm(spectrogram(got) - wanted) / np.linalg.norm(wanted)
+    gain = np.linalg.norm(got) / np.linalg.norm(want)
+    if error <= spectrum and abs(gain - 1) <= loudness:
+        return None
+    return (
+        f"spectrogram off by {error:.3g}, allowed {spectrum:g}; "
+        f"loudness {gain:.3g}, allowed within {loudness:.0%}"
+    )
+
+
+def spectrogram(sound: Array) -> Array:
+    frames = np.lib.stride_tricks.sliding_window_view(sound, FRAME, -1)[..., :: FRAME // 4, :]
+    return np.abs(np.fft.rfft(frames * np.hanning(FRAME)))
 
 
 def wrong_values(got: Array, want: Array, right: Array) -> str | None:

@@ -6,7 +6,8 @@ Every folder in DIR that holds a `model.onnx` is a case:
 
     CASE/model.onnx
     CASE/test_data_set_K/input_I.pb, output_I.pb    TensorProtos
-    CASE/tolerance.json    optional: {"rtol", "atol"} or {"relative_l2"}
+    CASE/tolerance.json    optional: {"rtol", "atol"}, {"relative_l2"} or,
+                           for sound, {"spectrogram", "loudness"}
     CASE/refuse.txt        optional: words that the error message must contain
 
 The data sets run in order on one inference session, then the first runs again.

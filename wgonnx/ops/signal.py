@@ -9,12 +9,25 @@ from wgonnx.kernels.fourier import direct_transform, fft, inverse_fft
 from wgonnx.model.limits import check_table
 from wgonnx.ops.attributes import Float, Int, Size
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Dim, Tensor, arange, concat, constant, dtypes, full, functions, where
-from wgonnx.tensor.dtypes import FLOAT32
+from wgonnx.tensor import (
+    Dim,
+    Tensor,
+    arange,
+    concat,
+    constant,
+    coordinates,
+    dtypes,
+    full,
+    functions,
+    where,
+)
+from wgonnx.tensor.dtypes import FLOAT16, FLOAT32, DType
 from wgonnx.text import shape_text
 
 _SHORT_FRAME = 32
 """Frames of up to so many samples are transformed without an FFT."""
+_LEAST_ANGLE = 2.0**-60
+"""Far below the rounding error of any float, yet a normal float32 after it has been scaled."""
 _MEL_CORNER_HERTZ = 700
 """The mel scale is linear well below this frequency, and logarithmic well above it."""
 
@@ -43,6 +56,7 @@ def DFT(
         y = inverse_fft(signal.pad_to(-2, length).pad_to(-1, 2))
     else:
         y = _spectrum(signal.pad_to(-2, length), onesided)
+        y = _with_phase_pi(y, length, x.dtype) if x.shape[-1] == 1 else y
     return y.cast(x.dtype).move(-2, axis)
 
 
@@ -82,6 +96,7 @@ def STFT(
         y = direct_transform(frames.squeeze(3), window, int(frame_length) // 2 + 1)
     else:
         y = _spectrum(frames * window.unsqueeze(1), onesided)
+    y = _with_phase_pi(y, frame_length, signal.dtype) if signal.shape[2] == 1 else y
     return y.cast(signal.dtype)
 
 
@@ -126,6 +141,20 @@ def _spectrum(signal: Tensor, onesided: int) -> Tensor:
     require(not onesided or signal.shape[-1] == 1, "a complex signal has no one-sided transform")
     y = fft(signal.pad_to(-1, 2))
     return y.slice(-2, 0, signal.shape[-2] // 2 + 1) if onesided else y
+
+
+def _with_phase_pi(spectrum: Tensor, length: Dim, dtype: DType) -> Tensor:
+    """The spectrum of a real signal, with its negative real bins a hair above the real axis.
+
+    Bins 0 and `length / 2` are real, and where they are negative, NumPy and PyTorch give them the
+    phase +pi. But exporters spell atan2 with the test `imaginary > 0`, which makes -pi of an exact
+    zero. Any transform leaves a rounding error there; we choose its sign.
+    """
+    number, part = coordinates(spectrum.shape[-2:])
+    real = spectrum.slice(-1, 0, 1)
+    on_the_cut = (number.equal(0) | (number * 2).equal(length)) & part.equal(1) & (real < 0)
+    least = float(np.finfo(FLOAT16).smallest_subnormal) if dtype == FLOAT16 else 0
+    return where(on_the_cut, least - real * _LEAST_ANGLE, spectrum)
 
 
 def _mirrored(half: Tensor, length: Dim) -> Tensor:
