@@ -17,6 +17,7 @@ import onnx
 
 from wgonnx.model import Node, has_function
 from wgonnx.ops.calling import Op
+from wgonnx.ops.microsoft import refused
 from wgonnx.ops.refusals import REFUSED
 from wgonnx.ops.registry import registered
 
@@ -95,7 +96,21 @@ def page() -> str:
     for domain, rows in domains.items():
         lines = ["| Operator | Opsets | Runs on | Notes |", "|---|---|---|---|", *rows]
         text += f"\n## {domain or 'ai.onnx'}\n\n" + "\n".join(lines) + "\n"
-    return text
+    return text + refusals()
+
+
+def refusals() -> str:
+    groups = [(", ".join(names.split()), advice) for advice, names in refused.OPERATORS.items()]
+    groups += [(f"All of {domain}", advice) for domain, advice in refused.DOMAINS.items()]
+    rows = (f"| {names} | {advice[0].upper()}{advice[1:]}. |" for names, advice in groups)
+    heading = [
+        "",
+        "## Refused operators of ONNX Runtime",
+        "",
+        "| Operators | Advice |",
+        "|---|---|",
+    ]
+    return "\n".join([*heading, *rows, ""])
 
 
 if __name__ == "__main__":

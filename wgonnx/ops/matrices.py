@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.determinant import determinant
+from wgonnx.kernels.elimination import determinant
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.reduce import total
 from wgonnx.ops.checks import require_floats, require_shape
@@ -47,11 +47,16 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 
 @op
 def Det(x: Tensor) -> Tensor:
+    return determinant(square_matrices(x)).reshape(x.shape[:-2])
+
+
+def square_matrices(x: Tensor) -> Tensor:
+    """As one stack, of the shape [count, size, size]."""
     require_floats(x)
     require(x.rank >= 2, f"it takes a tensor of at least 2 axes, not {x.rank}")
     *stacks, rows, columns = x.shape
     require_fit(rows == columns, f"a matrix of {rows} by {columns} is not square")
-    return determinant(x.reshape([dim.product(stacks), rows, rows])).reshape(stacks)
+    return x.reshape([dim.product(stacks), rows, rows])
 
 
 @op

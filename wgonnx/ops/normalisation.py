@@ -135,7 +135,7 @@ def BatchNormalization(
     return y.cast(x.dtype).reshape(x.shape), *running
 
 
-@op
+@op(since=9)
 def MeanVarianceNormalization(
     x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:

@@ -15,6 +15,7 @@ from wgonnx import ops
 from wgonnx.errors import UnsupportedError, catching_bugs
 from wgonnx.model import Graph, Node, ValueInfo, expand_function, has_function
 from wgonnx.ops.calling import Needed, Op
+from wgonnx.ops.microsoft.refused import advice
 from wgonnx.ops.refusals import REFUSED, refuse_complex
 from wgonnx.ops.string_views import Moves
 from wgonnx.tensor import Tensor, Value
@@ -121,7 +122,7 @@ class Operators:
         if (entry := self.find(node)) is not None:
             unknown = sorted(node.attributes.keys() - entry.attributes)
             return [f"{name} with the attribute {attribute!r}" for attribute in unknown]
-        if reason := REFUSED.get((node.domain, node.op)):
+        if reason := REFUSED.get((node.domain, node.op)) or advice(node.domain, node.op):
             return [f"{name} ({reason})"]
         return [] if has_function(node) else [f"{name} (opset {node.opset})"]
 

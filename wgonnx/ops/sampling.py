@@ -135,12 +135,13 @@ def RoiAlign(
     too_many = f"sampling_ratio is {sampling_ratio:,}; the limit is {MAX_SAMPLING_RATIO}"
     require(sampling_ratio <= MAX_SAMPLING_RATIO, too_many)
     bins = (output_height, output_width)
-    _require_regions(x, rois, 4, bins)
+    require_regions(x, rois, 4)
+    _require_bins(bins)
     require_shape(batch_indices, "batch_indices", rois.shape[:1])
     aligned = coordinate_transformation_mode == "half_pixel"
     y = align_regions(
         x.move(1, -1),
-        _images(batch_indices, x),
+        images_of_boxes(batch_indices, x),
         rois.cast(FLOAT32) * spatial_scale - (0.5 if aligned else 0.0),
         bins,
         samples=max(sampling_ratio, 0),
@@ -179,9 +180,10 @@ def first_roi_align(
 def MaxRoiPool(
     x: Tensor, rois: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0
 ) -> Tensor:
-    _require_regions(x, rois, 5, pooled_shape)
+    require_regions(x, rois, 5)
+    _require_bins(pooled_shape)
     boxes = rois.slice(1, 1, 4).cast(FLOAT32) * spatial_scale
-    images = _images(rois.at(1, 0).cast(INT32), x)
+    images = images_of_boxes(rois.at(1, 0).cast(INT32), x)
     return pool_regions(x.move(1, -1), images, boxes, pooled_shape).move(-1, 1)
 
 
@@ -199,13 +201,16 @@ def _regular_taps(window: Window) -> Tensor:
     return stacked.reshape([dim.product(window.counts), dim.product(window.kernel), rank])
 
 
-def _require_regions(x: Tensor, rois: Tensor, width: int, bins: Sequence[int]) -> None:
+def require_regions(x: Tensor, rois: Tensor, width: int) -> None:
     require(x.rank == 4 and dtypes.is_float(x.dtype), "x must be a float tensor with 4 axes")
     require_fit(x.shape[2] * x.shape[3] > 0, "cannot pool an empty image")
     require_fit(rois.rank == 2 and rois.shape[1] == width, f"rois must have the shape [n, {width}]")
+
+
+def _require_bins(bins: Sequence[int]) -> None:
     require(len(bins) == 2 and min(bins) > 0, f"cannot pool to the shape {list(bins)}")
 
 
-def _images(indices: Tensor, x: Tensor) -> Tensor:
+def images_of_boxes(indices: Tensor, x: Tensor) -> Tensor:
     valid = (indices >= 0) & (indices < x.shape[0])
     return checked(indices, valid, "a box names an image that is not in the batch").cast(INT32)

@@ -54,6 +54,8 @@ def ConstantOfShape(shape: Dims, *, value: Weight | None = None) -> Tensor:
 
 
 @op(lazy_strings=True)
+@op(name="MemcpyFromHost", lazy_strings=True)  # In files that ONNX Runtime saves for a GPU.
+@op(name="MemcpyToHost", lazy_strings=True)
 def Identity(x: Value = None) -> Value:
     return x
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from wgonnx.errors import UnsupportedError
+from wgonnx.errors import UnsupportedError, require_fit
 from wgonnx.kernels.matmul import matmul
-from wgonnx.ops import activations
+from wgonnx.ops import activations, withdrawn
 from wgonnx.ops.convolution import Conv
 from wgonnx.ops.matrices import Gemm
 from wgonnx.ops.microsoft import DOMAIN
+from wgonnx.ops.normalisation import flat_softmax
 from wgonnx.ops.registry import attributes_of, op
-from wgonnx.tensor import Tensor, maths
+from wgonnx.tensor import Tensor, dim, maths
 
 # Each activation, and the attributes that its parameters stand for.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
@@ -22,7 +23,9 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "HardSigmoid": (activations.HardSigmoid, ("alpha", "beta")),
     "HardSwish": (activations.HardSwish, ()),
     "LeakyRelu": (activations.LeakyRelu, ("alpha",)),
+    "ParametricSoftplus": (withdrawn.ParametricSoftplus, ("alpha", "beta")),
     "Relu": (activations.Relu, ()),
+    "ScaledTanh": (withdrawn.ScaledTanh, ("alpha", "beta")),
     "Selu": (activations.Selu, ("alpha", "gamma")),
     "Sigmoid": (activations.Sigmoid, ()),
     "Softplus": (activations.Softplus, ()),
@@ -54,11 +57,32 @@ def FastGelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 @op(domain=DOMAIN)
+def GemmFastGelu(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    return FastGelu(matmul(x, w), bias)
+
+
+@op(domain=DOMAIN)
+def BiasSoftmax(x: Tensor, bias: Tensor, *, is_inner_broadcast: int, axis: int = 1) -> Tensor:
+    """The rows of the bias repeat one by one if the broadcast is inner, and else all together."""
+    axis = x.axis(axis)
+    rows, width = dim.product(x.shape[:axis]), dim.product(x.shape[axis:])
+    if x.size == 0:
+        return x
+    own = bias.size // width
+    fits = own > 0 and own * width == bias.size and rows % own == 0
+    require_fit(fits, f"a bias of {bias.size} values does not fit {rows} rows of {width}")
+    groups = [own, rows // own, width] if is_inner_broadcast else [rows // own, own, width]
+    repeated = bias.reshape([own, width]).unsqueeze(1 if is_inner_broadcast else 0).expand(groups)
+    return flat_softmax(x + repeated.reshape(x.shape), axis=axis)
+
+
+@op(domain=DOMAIN)
 def QuickGelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return activations.Swish(x, alpha=alpha)
 
 
 @op(domain=DOMAIN)
+@op(name="TransposeMatMul", domain=DOMAIN)
 def FusedMatMul(
     a: Tensor,
     b: Tensor,

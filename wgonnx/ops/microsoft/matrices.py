@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from wgonnx.errors import UnsupportedError, require_fit
+from wgonnx.errors import require, require_fit
+from wgonnx.kernels.elimination import inverse
 from wgonnx.kernels.matmul import matmul
 from wgonnx.kernels.reduce import total
 from wgonnx.model.limits import MAX_ELEMENTS
 from wgonnx.ops.checks import require_floats, require_rank
+from wgonnx.ops.matrices import square_matrices
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, dim, functions
+from wgonnx.tensor import Tensor, dim, dtypes, functions
 
 FEW_FEATURES = 32
 """Up to here, distances come from differences. Beyond, a matrix product is much less work."""
 
 
 @op(domain=DOMAIN)
+def Inverse(x: Tensor) -> Tensor:
+    matrices = square_matrices(x)
+    wide = matrices.cast(dtypes.FLOAT32) if dtypes.bits(x.dtype) < 32 else matrices
+    return inverse(wide).cast(x.dtype).reshape(x.shape)
+
+
+@op(domain=DOMAIN)
 def CDist(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
     """Limits: the metrics `euclidean` and `sqeuclidean`, as in ONNX Runtime."""
-    if metric not in ("euclidean", "sqeuclidean"):
-        raise UnsupportedError(f"the metric must be euclidean or sqeuclidean, not {metric!r}")
+    is_known = metric in ("euclidean", "sqeuclidean")
+    require(is_known, f"the metric must be euclidean or sqeuclidean, not {metric!r}")
     require_floats(a, b)
     require_rank(a, "A", 2)
     require_rank(b, "B", 2)

@@ -7,6 +7,7 @@ from wgonnx.kernels.reduce import mean, total
 from wgonnx.ops.gathers import Gather
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.normalisation import LayerNormalization, RMSNormalization
+from wgonnx.ops.quantisation import DequantizeLinear
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, arange, full, functions
 from wgonnx.tensor.dtypes import FLOAT32, INT32
@@ -75,3 +76,43 @@ def EmbedLayerNormalization(
     if mask is None:
         return y, full(input_ids.shape[:1], 0, INT32), summed
     return y, total(mask.equal(1).cast(INT32), [1]), summed
+
+
+@op(domain=DOMAIN)
+def QEmbedLayerNormalization(
+    input_ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    word_scale: Tensor,
+    position_scale: Tensor,
+    segment_scale: Tensor | None,
+    gamma_scale: Tensor,
+    beta_scale: Tensor,
+    word_zero_point: Tensor,
+    position_zero_point: Tensor,
+    segment_zero_point: Tensor | None,
+    gamma_zero_point: Tensor,
+    beta_zero_point: Tensor,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, ...]:
+    given = {x is None for x in (segment_ids, segments, segment_scale, segment_zero_point)}
+    require(len(given) == 1, "give the segments' ids, table, scale and zero point, or none of them")
+    if segments is not None and segment_scale is not None:
+        segments = DequantizeLinear(segments, segment_scale, segment_zero_point)
+    return EmbedLayerNormalization(
+        input_ids,
+        segment_ids,
+        DequantizeLinear(words, word_scale, word_zero_point),
+        DequantizeLinear(positions, position_scale, position_zero_point),
+        segments,
+        DequantizeLinear(gamma, gamma_scale, gamma_zero_point),
+        DequantizeLinear(beta, beta_scale, beta_zero_point),
+        mask,
+        epsilon=epsilon,
+    )[:2]

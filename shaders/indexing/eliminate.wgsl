@@ -1,5 +1,6 @@
 // Gaussian elimination with partial pivoting, in two steps for each column: one invocation of a
-// matrix brings up the pivot, and then one for each row below clears that row.
+// matrix brings up the pivot, and then one for each row clears that row. The entries that would
+// become zero are left as they were.
 
 fn bring_up_pivot(matrix: u32, column: u32) {
     var best = column;
@@ -11,7 +12,7 @@ fn bring_up_pivot(matrix: u32, column: u32) {
     }
     if (best != column) {
         // Negating one of two swapped rows keeps the determinant as it is.
-        for (var other = column; other < {{ size }}; other++) {
+        for (var other = column; other < {{ width }}; other++) {
             let upper = load_lu(matrix, column, other);
             store_lu(matrix, column, other, load_lu(matrix, best, other));
             store_lu(matrix, best, other, -upper);
@@ -22,7 +23,7 @@ fn bring_up_pivot(matrix: u32, column: u32) {
 fn eliminate(matrix: u32, row: u32, column: u32) {
     let pivot = load_lu(matrix, column, column);
     let factor = select(load_lu(matrix, row, column) / pivot, 0.0, pivot == 0.0);
-    for (var other = column + 1u; other < {{ size }}; other++) {
+    for (var other = column + 1u; other < {{ width }}; other++) {
         let value = load_lu(matrix, row, other) - factor * load_lu(matrix, column, other);
         store_lu(matrix, row, other, value);
     }
@@ -36,7 +37,11 @@ fn kernel(item: u32) {
         if (row == column) {
             bring_up_pivot(matrix, column);
         }
+{% if upwards %}
+    } else if (row != column) {
+{% else %}
     } else if (row > column) {
+{% endif %}
         eliminate(matrix, row, column);
     }
 }
