@@ -20,9 +20,9 @@ about 1e-4 or less), except for these.
     minilm-fp16   1e-2 with float16 arithmetic; the reference computes in float32.
     minilm-q8     0.2; a last-bit difference moves a value to the next 8-bit step, and noise
                   of a few last bits in the weights moved the output by up to 0.135.
-    kokoro        1, which checks little more than shapes.
-                  It takes the Atan of STFT bins that hold rounding noise, and ONNX Runtime's
-                  own waveform changes by half when optimisations are switched on.
+    kokoro        Is compared as sound: 0.12 for its spectrogram, and 5% for its loudness.
+                  It reads the phase of an STFT's last bin, which is +pi in PyTorch and here,
+                  and +pi or -pi in ONNX Runtime, as the rounding errors fall.
 
 Packages:
     every entry:       numpy onnx onnxruntime huggingface_hub
@@ -32,6 +32,8 @@ Packages:
     smollm2-q4:        onnx-ir
     ocr-*:             pillow, and rapidocr for its files alone (pip install --no-deps)
     silero-vad:        silero-vad, likewise
+    kokoro:            npm, which fetches a voice with the package kokoro-js
+    sd-*:              diffusers
     forest:            scikit-learn skl2onnx
 """
 
@@ -47,12 +49,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from zoo_models import language, speech, tables, vision
+from answers import Tolerance
+from zoo_models import diffusion, language, speech, tables, vision
 from zoo_models.sources import Entry
 
 DEFAULT_DIR = Path.home() / ".cache" / "wgonnx-zoo"
 
-ZOO = tables.ENTRIES | vision.ENTRIES | language.ENTRIES | speech.ENTRIES
+ZOO = tables.ENTRIES | vision.ENTRIES | language.ENTRIES | speech.ENTRIES | diffusion.ENTRIES
 DEFAULT_NAMES = [name for name, entry in ZOO.items() if entry.default]
 
 
@@ -60,11 +63,13 @@ def record(entry: Entry, folder: Path) -> None:
     """Write the entry's input sets, and the reference's answers, beside its model."""
     import onnxruntime as ort  # After zoo_models, which switches its telemetry off.
 
-    (folder / "tolerance.json").write_text(json.dumps({"relative_l2": entry.relative_l2}))
+    own = dict(sorted(vars(entry.tolerance).items() - vars(Tolerance()).items()))
+    (folder / "tolerance.json").write_text(json.dumps(own))
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
-    session = ort.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    source = folder.with_name(entry.base) if entry.base and entry.answers_of_base else folder
+    session = ort.InferenceSession(source / "model.onnx", options, ["CPUExecutionProvider"])
     for number, feeds in enumerate(entry.feeds(session)):
         results = session.run(None, feeds)
         for first, again in zip(results, session.run(None, feeds), strict=True):

@@ -14,6 +14,7 @@ import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from answers import Tolerance
 from zoo_models.sources import Entry, Feeds, download, export, hub_file, sibling
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -175,8 +176,14 @@ def decoder_feeds(repo: str, session: ort.InferenceSession) -> list[Feeds]:
 
 ENTRIES = {
     "minilm": Entry(partial(download, MINILM, "onnx/model.onnx"), minilm_feeds),
-    "minilm-q8": Entry(partial(download, MINILM, "onnx/model_quantized.onnx"), minilm_feeds, 0.2),
-    "minilm-fp16": Entry(build_minilm_fp16, minilm_feeds, 1e-2, base="minilm"),
+    "minilm-q8": Entry(
+        partial(download, MINILM, "onnx/model_quantized.onnx"),
+        minilm_feeds,
+        Tolerance(relative_l2=0.2),
+    ),
+    "minilm-fp16": Entry(
+        build_minilm_fp16, minilm_feeds, Tolerance(relative_l2=1e-2), base="minilm"
+    ),
     "minilm-fused": Entry(build_minilm_fused, minilm_feeds, default=False, base="minilm"),
     # The embedding takes 113 MB, just under WebGPU's default binding limit of 128 MiB.
     "smollm2": Entry(partial(build_decoder, SMOLLM2), partial(decoder_feeds, SMOLLM2)),

@@ -13,9 +13,12 @@ import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from answers import Tolerance
+
 Feeds = dict[str, NDArray[Any]]
 
 OPSET = 18
+CLOSE = Tolerance(relative_l2=1e-3)
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,13 @@ class Entry:
 
     build: Callable[[Path], None]
     feeds: Callable[[ort.InferenceSession], list[Feeds]]
-    relative_l2: float = 1e-3
+    tolerance: Tolerance = CLOSE
     default: bool = True
     """Whether it is built when no model is named."""
     base: str | None = None
     """The entry that it is converted from."""
+    answers_of_base: bool = False
+    """Whether the reference runs the base in its place."""
 
 
 def hub_file(repo: str, filename: str) -> str:
@@ -60,6 +65,7 @@ def export(
     path: Path,
     *,
     dynamo: bool,
+    **more: Any,
 ) -> None:
     """Export `call(module, *inputs)`, with the torch.export or the TorchScript exporter."""
     import torch
@@ -87,4 +93,5 @@ def export(
             output_names=outputs,
             dynamo=dynamo,
             **options,
+            **more,
         )
