@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +18,27 @@ from wgonnx.model import Weight, load, open_skeleton, storage, stored_tensors
 
 TABLE = np.arange(512 * 512, dtype=np.float32).reshape(512, 512)
 TYPES = [name for name, code in TensorProto.DataType.items() if code and name != "STRING"]
-posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows locks open files")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has other files and links")
 
 
 @pytest.fixture
 def on_disk(monkeypatch):
     """Treat every file as too large to hold in memory."""
     monkeypatch.setattr(storage, "MEMORY_BUDGET", 0)
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The files that are opened from now on."""
+    handles = weakref.WeakSet()
+
+    class Watched(io.FileIO):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            handles.add(self)
+
+    monkeypatch.setattr(io, "FileIO", Watched)
+    return handles
 
 
 def weight_of(source):
@@ -158,20 +173,31 @@ def test_threads_read_at_once(positioned, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("on_disk")
-def test_few_files_stay_open_and_all_close_with_the_model(tmp_path, monkeypatch):
-    opened = weakref.WeakSet()
+def test_windows_keeps_no_file_open_and_notices_another_in_its_place(opened, tmp_path, monkeypatch):
+    path, other = (write(holding(sign * TABLE), tmp_path / f"{sign}.onnx") for sign in (1, -1))
+    for each in (path, other):
+        os.utime(each, (1, 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        weight = weight_of(path)
+    assert_holds(weight, TABLE)
+    assert [handle for handle in opened if not handle.closed] == []
+    other.replace(path)
+    with pytest.raises(ModelError, match="1.onnx' has changed"):
+        weight.read()
+    path.unlink()
+    with pytest.raises(ModelError, match="1.onnx' has been deleted"):
+        weight.read()
 
-    class Watched(io.FileIO):
-        def __init__(self, *arguments, **options):
-            super().__init__(*arguments, **options)
-            opened.add(self)
 
+@posix_only
+@pytest.mark.usefixtures("on_disk")
+def test_few_files_stay_open_and_all_close_with_the_model(opened, tmp_path):
     proto = holding(TABLE)
     for index in range(2 * storage.MAX_OPEN_FILES):
         proto.graph.initializer.append(numpy_helper.from_array(TABLE[index], f"row{index}"))
     path = tmp_path / "model.onnx"
     onnx.save(proto, path, save_as_external_data=True, all_tensors_to_one_file=False)
-    monkeypatch.setattr(io, "FileIO", Watched)
 
     model = load(path)
     for index in range(2 * storage.MAX_OPEN_FILES):

@@ -1,10 +1,11 @@
-"""Where the bytes of weights wait until they are needed: in memory, or in a file kept open."""
+"""Where the bytes of weights wait until they are needed: in memory, or in the model's file."""
 
 from __future__ import annotations
 
 import io
 import os
 import stat
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -27,13 +28,15 @@ MAX_READ = 1 << 30
 class File:
     """A file that is read in pieces, from any thread, and that notices being overwritten."""
 
-    def __init__(self, path: Path, status: os.stat_result, keep_open: bool) -> None:
+    def __init__(self, path: Path, keep_open: bool) -> None:
+        """One that is kept open can still be read after it has been replaced or deleted."""
         self._path = path
-        self._stamp = (status.st_size, status.st_mtime_ns)
         self._lock = threading.Lock()
         self._kept = io.FileIO(path) if keep_open else None
         if self._kept is not None:
             weakref.finalize(self, self._kept.close)
+        with self._handle() as handle:
+            self._stamp = _stamp_of(handle)
 
     def __len__(self) -> int:
         return self._stamp[0]
@@ -44,10 +47,12 @@ class File:
         try:
             with self._lock, self._handle() as handle:
                 yield handle
-                status = os.fstat(handle.fileno())
+                stamp = _stamp_of(handle)
+        except FileNotFoundError:
+            raise self._changed("been deleted or moved") from None
         except OSError as error:
             raise _unreadable(self._path, error) from None
-        if (status.st_size, status.st_mtime_ns) != self._stamp:
+        if stamp != self._stamp:
             raise self._changed()
 
     def read(self, offsets: range, length: int) -> memoryview:
@@ -63,21 +68,14 @@ class File:
                     rest = rest[count:]
         return data.toreadonly()
 
-    def release(self) -> None:
-        """Stop holding the file open, since Windows cannot replace it meanwhile."""
-        with self._lock:
-            if self._kept is not None:
-                self._kept.close()
-            self._kept = None
-
     def _handle(self) -> io.FileIO:
         if self._kept is None:
             return io.FileIO(self._path)
         return io.FileIO(self._kept.fileno(), closefd=False)
 
-    def _changed(self) -> ModelError:
+    def _changed(self, how: str = "changed") -> ModelError:
         return ModelError(
-            f"'{self._path}' has changed since the model was loaded, and its weights are still "
+            f"'{self._path}' has {how} since the model was loaded, and its weights are still "
             "needed.\n  Load the model again."
         )
 
@@ -127,7 +125,8 @@ class Folder:
         self._stores: dict[Path, Store] = {}
         self._external: dict[str, Store] = {}
         self._memory_left = MEMORY_BUDGET
-        self._descriptors_left = MAX_OPEN_FILES
+        # Windows lets nobody replace a file that is open.
+        self._descriptors_left = 0 if sys.platform == "win32" else MAX_OPEN_FILES
 
     def open(self, path: Path) -> Store:
         """Open a file that the user named, or whose place has been checked."""
@@ -180,7 +179,7 @@ class Folder:
             self._memory_left -= status.st_size
             return path.read_bytes()
         self._descriptors_left -= 1
-        return File(path.absolute(), status, keep_open=self._descriptors_left >= 0)
+        return File(path.absolute(), keep_open=self._descriptors_left >= 0)
 
 
 def is_file_name(name: str) -> bool:
@@ -189,6 +188,11 @@ def is_file_name(name: str) -> bool:
         return bool(name) and b"\0" not in os.fsencode(name)
     except UnicodeEncodeError:
         return False
+
+
+def _stamp_of(handle: io.FileIO) -> tuple[int, int, int]:
+    status = os.fstat(handle.fileno())
+    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def _read_at(handle: io.FileIO, into: memoryview, offset: int) -> int:

@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 from wgonnx.errors import InputError
 from wgonnx.model import Skeleton, stored_tensors
-from wgonnx.model.storage import File, Span, is_file_name
+from wgonnx.model.storage import Span, is_file_name
 from wgonnx.model.wire import restore_payloads, total_length
 from wgonnx.progress import progress
 
@@ -75,9 +75,6 @@ def _save(skeleton: Skeleton, path: Path, in_place: bool, cleanup: ExitStack) ->
         staged = _staged(path, pieces, cleanup)
         if path.exists():
             shutil.copymode(path, staged)
-        for span in skeleton.tickets.values():
-            if isinstance(span.store, File):
-                span.store.release()
         staged.replace(path)
         undo.pop_all()
     starts = itertools.accumulate((total_length([piece]) for piece in pieces), initial=0)
