@@ -1,5 +1,7 @@
 """String ops against ONNX Runtime. New strings must need no new plan."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -104,6 +106,19 @@ def test_a_tokenizer_takes_the_longest_match(rule):
     texts = np.array(["ab->αβγ-a", "x->y"], object)
     options = {"domain": "com.microsoft", "opset": 1, "mark": 0, "mincharnum": 1, "pad_value": "#"}
     check_node("Tokenizer", [texts], **options, **rule)
+
+
+def test_without_re2_a_pattern_is_refused_with_the_cure(monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    texts = np.array(["a b"], object)
+    options = {"domain": "com.microsoft", "opset": 1, "mark": 0, "mincharnum": 1, "pad_value": "#"}
+    for model, feeds in (
+        one_node("RegexFullMatch", [texts], pattern="a"),
+        one_node("Tokenizer", [texts], tokenexp="a", **options),
+    ):
+        with pytest.raises(wgonnx.UnsupportedError, match="pip install .* google-re2"):
+            wgonnx.Session(model).run(feeds)
+    check_node("StringSplit", [texts], outputs=2)
 
 
 def test_half_a_surrogate_pair_is_refused():

@@ -12,6 +12,7 @@ import drivers
 from answers import Tolerance, difference
 from check_fxc import needs_optional_feature
 from check_tint import with_directives
+from check_wheels import PLATFORMS, requirements_on
 from wgonnx.worker import CallError, CrashError, Worker
 
 EACH, OVERALL = Tolerance(), Tolerance(relative_l2=1e-2)
@@ -74,6 +75,12 @@ def test_a_worker_gives_up_on_a_hang():
 def test_features_of_a_shader(source, subgroups, optional):
     assert with_directives(source).startswith("enable subgroups;") == subgroups
     assert needs_optional_feature(source) == optional
+
+
+@pytest.mark.parametrize("name", PLATFORMS)
+def test_only_old_macs_go_without_re2(name):
+    has_it = any(line.startswith("google-re2") for line in requirements_on(PLATFORMS[name]))
+    assert has_it != name.startswith(("macOS 13", "macOS 14"))
 
 
 def test_dev_gives_the_commands_that_it_cannot_run(monkeypatch):

@@ -104,7 +104,13 @@ def padded_rows(rows: Sequence[Sequence[str]], like: Array, padding: str) -> Arr
 
 def compiled_pattern(pattern: str, *, longest: bool = False) -> Any:
     """ONNX's patterns are RE2's. Python's own `re` can take exponential time over a model's."""
-    import re2  # Few models wait for this import.
+    try:
+        import re2  # Few models wait for this import.
+    except ImportError as error:
+        raise UnsupportedError(
+            "regular expressions need google-re2, which wgonnx leaves out before macOS 15.\n"
+            "  Install a release that needs no compiler: pip install --only-binary=:all: google-re2"
+        ) from error
 
     options = re2.Options()
     options.log_errors, options.longest_match = False, longest
