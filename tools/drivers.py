@@ -12,13 +12,15 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".driver"
 CONDA_LAVAPIPE = CACHE / "lavapipe"
 LAVAPIPE_MANIFEST = "share/vulkan/icd.d/lvp_icd*.json"
+DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 Variables = dict[str, str]
 
@@ -46,6 +48,41 @@ def apt_install(*packages: str) -> None:
     run("apt-get", "update", "-qq")  # One unreachable source need not stop the installation.
     install = ("apt-get", "install", "-qq", "--no-install-recommends", *packages)
     must_run(*install, variables={"DEBIAN_FRONTEND": "noninteractive"})
+
+
+def unpack_debian(
+    folder: Path, releases: Sequence[str], packages: Sequence[str], alone: Sequence[str] = ()
+) -> None:
+    """Unpack Debian's `packages` with all that they need, and others `alone`. It needs no root.
+
+    They come from the last of the releases where it has them.
+    """
+    query = ("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
+    if not (shutil.which("apt-get") and (archives := subprocess.check_output(query).split())):
+        raise SetupError("apt knows no Debian archive. On Debian, run: sudo apt-get update")
+    source = f"deb [signed-by={DEBIAN_KEYRING}] {archives[0].decode()}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as name:
+        state = Path(name)  # An apt state of our own, in which nothing is installed.
+        for part in ("lists/partial", "archives/partial", "empty"):
+            (state / part).mkdir(parents=True)
+        (state / "sources.list").write_text("".join(f"{source} {x} main\n" for x in releases))
+        settings = {
+            "Dir::Etc::sourcelist": state / "sources.list",
+            "Dir::Etc::sourceparts": state / "empty",
+            "Dir::State::lists": state / "lists",
+            "Dir::State::status": os.devnull,
+            "Dir::Cache": state,
+        }
+        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
+        must_run(*apt, "update")
+        fetch = ["install", "--download-only", "--no-install-recommends", "-t", releases[-1]]
+        must_run(*apt, *fetch, *packages)
+        if alone:
+            must_run(*apt, "download", *alone, cwd=state / "archives")
+        for package in sorted(state.glob("archives/*.deb")):
+            subprocess.check_call(["dpkg", "--extract", package, state / "tree"])
+        (state / "tree").rename(folder)  # Last, so that an interrupted setup leaves no half.
 
 
 def conda_create(prefix: Path, *packages: str, variables: Mapping[str, str] = {}) -> None:

@@ -6,10 +6,8 @@ import json
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import sysconfig
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +18,7 @@ HERE = Path(__file__).resolve().parent
 CACHE = drivers.CACHE / "dry-gpu"
 MESA = CACHE / "mesa"
 LIBRARIES = MESA / "usr/lib/x86_64-linux-gnu"
-RELEASE = "trixie"
-KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+RELEASES = ("trixie", "trixie-backports")
 LAYER = "VK_LAYER_dry_gpu"
 
 
@@ -61,7 +58,8 @@ def set_up() -> None:
     if platform.machine() != "x86_64" or not all(map(shutil.which, ("apt-get", "dpkg", "gcc"))):
         raise SetupError("The no-op devices need x86-64 Debian, with gcc.")
     if not MESA.exists():
-        _unpack_mesa()
+        packages = ["mesa-vulkan-drivers", "mesa-drm-shim"]
+        drivers.unpack_debian(MESA, RELEASES, packages, alone=["libvulkan-dev", "libdrm-dev"])
     _build("intel_shim.c", _shim(GPUS["xe"]))
     _build("layer.c", CACHE / "layer" / "layer.so")
     if not (manifest := CACHE / "layer" / "layer.json").exists():
@@ -96,40 +94,6 @@ def python_on(gpu: Gpu, log_folder: Path | None = None) -> tuple[list[str], dict
 
 def _shim(gpu: Gpu) -> Path:
     return LIBRARIES / f"lib{gpu.shim}_noop_drm_shim.so"
-
-
-def _debian_archive() -> str:
-    query = ("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
-    if archives := subprocess.check_output(query, text=True).split():
-        return archives[0]
-    raise SetupError("apt knows no Debian archive. On Debian, run: sudo apt-get update")
-
-
-def _unpack_mesa() -> None:
-    """Use an apt state of our own, in which nothing is installed, to get every library too."""
-    CACHE.mkdir(parents=True, exist_ok=True)
-    source = f"deb [signed-by={KEYRING}] {_debian_archive()}"
-    with tempfile.TemporaryDirectory(dir=CACHE) as name:
-        state = Path(name)
-        for folder in ("lists/partial", "archives/partial", "empty"):
-            (state / folder).mkdir(parents=True)
-        backports = f"{RELEASE}-backports"
-        (state / "sources.list").write_text(f"{source} {RELEASE} main\n{source} {backports} main\n")
-        settings = {
-            "Dir::Etc::sourcelist": state / "sources.list",
-            "Dir::Etc::sourceparts": state / "empty",
-            "Dir::State::lists": state / "lists",
-            "Dir::State::status": os.devnull,
-            "Dir::Cache": state,
-        }
-        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
-        must_run(*apt, "update")
-        fetch = ["install", "--download-only", "--no-install-recommends", "-t", backports]
-        must_run(*apt, *fetch, "mesa-vulkan-drivers", "mesa-drm-shim")
-        must_run(*apt, "download", "libvulkan-dev", "libdrm-dev", cwd=state / "archives")
-        for package in sorted(state.glob("archives/*.deb")):
-            subprocess.check_call(["dpkg", "--extract", package, state / "mesa"])
-        (state / "mesa").rename(MESA)  # Last, so that an interrupted setup leaves no half.
 
 
 def _build(name: str, library: Path) -> None:
