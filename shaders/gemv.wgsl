@@ -21,8 +21,8 @@ fn row_at(stack: u32, number: u32, lane: u32) -> Row {
 }
 
 fn cell_of_a(row: Row, k: u32) -> Cell {
-    let x = load4_x(row.stack * {{ m }} + row.number, k);
-    return apply4_a(row.stack, row.number, k, (x - row.mean) * row.gain);
+    let x = cell_less(row.stack * {{ m }} + row.number, k, row.mean);
+    return apply4_a(row.stack, row.number, k, x * row.gain);
 }
 {% else %}
 fn row_at(stack: u32, number: u32, lane: u32) -> Row { return Row(stack, number, 0.0, 1.0); }

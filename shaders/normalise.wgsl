@@ -9,6 +9,6 @@ fn kernel(group: u32, lane: u32) {
     let found = statistics(min(row, {{ rows }} - 1u), lane);
     let end = select(0u, {{ count }}, row < {{ rows }});
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
-        store{{ "4" if by_fours }}_y(row, cell, (load_cell(row, cell) - found.x) * found.y);
+        store{{ "4" if by_fours }}_y(row, cell, cell_less(row, cell, found.x) * found.y);
     }
 }

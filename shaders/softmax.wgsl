@@ -27,17 +27,19 @@ fn kernel(group: u32, lane: u32) {
     // The peak's own weight of one is kept apart, or it would swallow a small remainder.
     var ties = Cell(0);
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
-        let below_peak = load_cell(row, cell) - peak;
+        let below_peak = cell_less(row, cell, peak);
         let is_peak = below_peak == Cell(0);
         ties += Cell(is_peak);
         sum += select(weight(below_peak), Cell(0), is_peak);
     }
-    let others = team_sum(cell_sum(ties), lane) - 1.0;
+    // A load may still differ in its last bit from the one that found the peak. Then there is no
+    // tie, and the peak's weight is in the sum.
+    let others = fenced(team_sum(cell_sum(ties), lane) - 1.0);
     let rest = team_sum(cell_sum(sum), lane) + others;
-    let log_total = select(log1p_f32(rest), not_a_number(), others < 0.0);
+    let log_total = select(log1p_f32(rest), not_a_number(), rest == -1.0);
 {% else %}
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
-        sum += weight(load_cell(row, cell) - peak);
+        sum += weight(cell_less(row, cell, peak));
     }
     let found = team_sum(cell_sum(sum), lane);
     let total = select(found, not_a_number(), found == 0.0);
@@ -45,9 +47,9 @@ fn kernel(group: u32, lane: u32) {
 
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
 {% if logarithm %}
-        store{{ "4" if by_fours }}_y(row, cell, (load_cell(row, cell) - peak) - log_total);
+        store{{ "4" if by_fours }}_y(row, cell, cell_less(row, cell, peak) - log_total);
 {% else %}
-        store{{ "4" if by_fours }}_y(row, cell, weight(load_cell(row, cell) - peak) / total);
+        store{{ "4" if by_fours }}_y(row, cell, weight(cell_less(row, cell, peak)) / total);
 {% endif %}
     }
 }

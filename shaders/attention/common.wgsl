@@ -57,7 +57,7 @@ fn value_cell(job: Job, key: u32, quad: u32) -> vec4f {
 // Past the end, the last key stands in. That does the greatest score no harm.
 fn score_of(job: Job, row: u32, key: u32, product: f32) -> f32 {
     let at = place_of(job, row);
-    return apply_scores(job.stack, at.x, at.y, min(key, job.end - 1u), product);
+    return fenced(apply_scores(job.stack, at.x, at.y, min(key, job.end - 1u), product));
 }
 
 fn share_of(job: Job, key: u32, below_peak: f32) -> f32 {

@@ -7,11 +7,15 @@
 const TILE = {{ tile }};
 const WORDS = TILE / 32u;
 
+// With the fence, twin boxes overlap by exactly 1.
+fn area(sides: vec2f) -> f32 {
+    return fenced(sides.x * sides.y);
+}
+
 // A box is its low corner, then its high corner.
 fn too_close(a: vec4f, b: vec4f) -> bool {
-    let sides = max(min(a.zw, b.zw) - max(a.xy, b.xy), vec2f());
-    let both = sides.x * sides.y;
-    let either = (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - both;
+    let both = area(max(min(a.zw, b.zw) - max(a.xy, b.xy), vec2f()));
+    let either = area(a.zw - a.xy) + area(b.zw - b.xy) - both;
     return both > 0.0 && divide_exactly(both, either) > load_threshold();
 }
 

@@ -41,7 +41,7 @@ fn log_add_exp(a: f32, b: f32) -> f32 {
 fn mish_f32(x: f32) -> f32 {
     let e = exp(min(x, 20.0));
     let n = e * (e + 2.0);
-    return x * (n / (n + 2.0));
+    return x * fenced(n / (n + 2.0));
 }
 
 fn tanh_f32(x: f32) -> f32 {
@@ -73,7 +73,7 @@ fn asinh_f32(x: f32) -> f32 {
 }
 
 fn acosh_f32(x: f32) -> f32 {
-    let t = x - 1.0;
+    let t = fenced(x - 1.0);
     let near = select(log1p_f32(t + sqrt(t * (x + 1.0))), not_a_number(), x < 1.0);
     return select(near, log_f32(x) + LOG_OF_TWO, x > SQUARE_HIDES_ONE);
 }

@@ -76,9 +76,10 @@ fn corrected_quotient(a: f32, b: f32, guess: f32) -> f32 {
     // Both terms wrap around, but their difference is small.
     let dividend = mantissa.x << ((exponent.x + 150u - exponent.y - exponent.z) & 31u);
     let rest = bitcast<i32>(dividend - mantissa.y * mantissa.z);
-    let last_place = bitcast<f32>(bits.z & 0xff800000u) * 0x1p-23f;
+    let last_place = fenced(bitcast<f32>(bits.z & 0xff800000u) * 0x1p-23f);
     let ordinary = all(exponent != vec3u(0u)) && all(exponent != vec3u(0xffu));
-    return select(guess, guess + f32(rest) / f32(mantissa.y) * last_place, ordinary);
+    let correction = fenced(f32(rest) / f32(mantissa.y)) * last_place;
+    return select(guess, fenced(guess) + correction, ordinary);
 }
 
 fn divide_exactly(a: f32, b: f32) -> f32 {

@@ -17,7 +17,7 @@ fn remainder_f32(a: f32, b: f32) -> f32 {
     for (; gap >= 8u; gap -= 8u) {
         rest = (rest << 8u) % mantissa.y;
     }
-    return copy_sign(f32(rest) * 0x1p-23f * bitcast<f32>(exponent.y << 23u), a);
+    return copy_sign(fenced(f32(rest) * 0x1p-23f) * bitcast<f32>(exponent.y << 23u), a);
 }
 
 fn modulo_f32(a: f32, b: f32) -> f32 {

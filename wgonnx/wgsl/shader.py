@@ -117,6 +117,7 @@ def _entry_point(kernel: Kernel, rendered: Rendered, bindings: Bindings, *, slic
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32{builtins}) {{
     let group = {first} + id.x;
+    unknown_zero = id.z;
     {call}
 }}"""
 
