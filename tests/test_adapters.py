@@ -1,6 +1,7 @@
 """The choice of adapter, among fake ones and on a computer with no driver."""
 
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -100,6 +101,56 @@ def test_software_warns_once(computer, adapter, count):
         adapters.choose_adapter()
         adapters.choose_adapter()
     assert len(caught) == count
+
+
+def opening(*broken):
+    def open_one(adapter):
+        if any(adapter is each for each in broken):
+            raise DeviceError("the driver refuses")
+        return adapter
+
+    return open_one
+
+
+@pytest.mark.parametrize(
+    ("found", "broken", "expected"),
+    [
+        (BEST_FIRST, [DISCRETE], DISCRETE_DX12),
+        (BEST_FIRST, [DISCRETE, DISCRETE_DX12], INTEGRATED),
+        ([DISCRETE, LAVAPIPE, OPENGL], [DISCRETE], OPENGL),
+        ([WARP, LAVAPIPE], [WARP], LAVAPIPE),
+    ],
+)
+def test_the_next_adapter_is_opened_with_a_warning(computer, found, broken, expected):
+    computer(found)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert adapters.open_best(opening(*broken)) is expected
+    message = str(caught[-1].message)
+    assert message.startswith(f"wgonnx is using {adapters.describe(expected.info)}")
+    for adapter in broken:
+        assert f"cannot open {adapters.describe(adapter.info)}: the driver refuses" in message
+
+
+def test_a_broken_gpu_gives_way_to_software_only_on_request(computer):
+    computer([DISCRETE, WARP, LAVAPIPE])
+    with pytest.raises(DeviceError, match="cannot open GeForce") as caught:
+        adapters.open_best(opening(DISCRETE))
+    name = re.search("WGPU_ADAPTER_NAME to '(.*)'", str(caught.value))[1]
+    computer([DISCRETE, WARP, LAVAPIPE], ADAPTER_NAME=name)
+    assert adapters.open_best(opening(DISCRETE)) is WARP
+
+
+@pytest.mark.parametrize("settings", [{"INDEX": "0"}, {"ADAPTER_NAME": "3060 (Vulkan"}])
+def test_an_adapter_that_was_asked_for_gives_way_to_none(computer, settings):
+    computer(BEST_FIRST, **settings)
+    with pytest.raises(DeviceError, match="cannot open GeForce"):
+        adapters.open_best(opening(DISCRETE))
+
+
+def test_a_back_end_with_no_adapter(computer):
+    computer([], BACKEND="metal")
+    with pytest.raises(DeviceError, match="WGPU_BACKEND='metal'. Other back ends were not started"):
+        adapters.choose_adapter()
 
 
 def test_this_computer_has_an_adapter():

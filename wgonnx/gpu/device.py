@@ -11,6 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -173,16 +174,24 @@ class Device:
 
 
 def open_device(*, baseline: bool = False) -> Device:
-    """A new device on the best adapter. `baseline` asks for no more than WebGPU guarantees."""
-    adapter = adapters.choose_adapter()
+    """A new device on the best adapter that opens.
+
+    `baseline` asks for no more than WebGPU guarantees.
+    """
+    return adapters.open_best(partial(_open, baseline=baseline))
+
+
+def _open(adapter: Any, *, baseline: bool) -> Device:
+    import wgpu
+
     features = [name for name in OPTIONAL_FEATURES if name in adapter.features]
     try:
         raw = adapter.request_device_sync(
             required_features=[] if baseline else features,
             required_limits=BASELINE_LIMITS if baseline else {},
         )
-    except RuntimeError as error:
-        raise DeviceError(f"cannot open {adapters.describe(adapter.info)}: {error}") from error
+    except (RuntimeError, wgpu.GPUError) as error:
+        raise DeviceError(" ".join(str(error).split())) from error
     return Device(raw)
 
 
