@@ -39,6 +39,8 @@ class Request(NamedTuple):
     cursor: Cursor
     signature: Signature
     kept: Kept
+    is_wary: bool = False
+    """Whether guards have broken so often that simple sizes are no longer worth them."""
 
 
 def capture(request: Request, guards: Guards) -> tuple[Computation, Ending]:

@@ -1,17 +1,30 @@
-"""The conditions under which a plan holds, and fast evaluation of its sizes."""
+"""The conditions under which a plan holds."""
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from wgonnx.compiler.evaluators import Evaluators
 from wgonnx.compiler.signature import Signature
 from wgonnx.tensor import dim
 from wgonnx.tensor.core import ORIGIN, nodes_text
 from wgonnx.tensor.dim import Atom, Dim, Expr, Relation
+
+GROWTHS = (*range(64), *range(64, 2048, 31))
+"""What is added to a size, to see whether a comparison wavers."""
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+}
 
 Answer: TypeAlias = tuple[bool, tuple[str, ...]]
 """What a comparison gave, and the nodes that made it."""
@@ -47,12 +60,14 @@ class Guards:
     """An oracle that answers from the present values, and remembers what it has said.
 
     If it `pins`, its symbols are plain numbers, and the plan holds for those values alone.
+    If it `is_wary`, it takes any size to waver, and so leaves as few guards as it can.
     """
 
     has_values = True
 
-    def __init__(self, *, pins: bool = False) -> None:
-        self._pins = pins
+    def __init__(self, *, pins: bool = False, is_wary: bool = False) -> None:
+        self._pins, self._is_wary = pins, is_wary
+        self._signs: dict[Expr, frozenset[int]] = {}
         self.symbols: dict[Atom, int] = {}
         self.on_values: list[ValueGuard] = []
         self._names: set[str] = set()
@@ -92,14 +107,34 @@ class Guards:
             )
         return value
 
+    def signs(self, expr: Expr) -> frozenset[int]:
+        if self._is_wary:
+            return frozenset({-1, 0, 1})
+        if expr not in self._signs:
+            self._signs[expr] = self._recurring_signs(expr)
+        return self._signs[expr]
+
+    def _recurring_signs(self, expr: Expr) -> frozenset[int]:
+        """Only a division can make it waver. Each size is tried in turn at greater values."""
+        atoms = dim.atoms_in(expr)
+        if not any(atom.kind in ("//", "%") for atom in atoms):
+            return frozenset()
+        present = {atom: value for atom, value in self.symbols.items() if atom in atoms}
+        evaluate, found = Evaluators(present).of([expr]), set()
+        for atom, first in present.items():
+            with suppress(ZeroDivisionError):
+                values = (evaluate(*(present | {atom: first + n}).values())[0] for n in GROWTHS)
+                stretches = Counter(sign for sign, _ in groupby((n > 0) - (n < 0) for n in values))
+                found |= {sign for sign, count in stretches.items() if count > 1}
+        return frozenset(found)
+
     def merged(self, decide: Callable[[], Dim]) -> Dim:
         return decide()
 
     def _atom(self, atom: Atom) -> int:
         if atom.kind == "symbol":
             return self.symbols[atom]
-        value, divisor = map(dim.hint, atom.args)
-        return value // divisor if atom.kind == "//" else value % divisor
+        return _OPERATIONS[atom.kind](*map(dim.hint, atom.args))
 
     def checker(self) -> Checker:
         """What has been answered so far, in a form that no longer changes."""
@@ -117,13 +152,14 @@ class Checker:
     ) -> None:
         self.traced = tuple(symbols.values())
         """The values that the symbols had during the trace."""
-        self._names = {atom: f"s{number}" for number, atom in enumerate(symbols)}
+        self._evaluators = evaluators = Evaluators(symbols)
+        self.evaluator = evaluators.of
         self._on_values, self.reads_values = on_values, bool(on_values)
         self._tests = [
-            (f"{'not ' * (not answer)}{self._code(x)} {sign} 0", origin)
+            (f"{'not ' * (not answer)}{evaluators.code(x)} {sign} 0", origin)
             for (x, sign), (answer, origin) in answers.items()
         ]
-        self.holds = self._compile(" and ".join(test for test, _ in self._tests) or "True")
+        self.holds = evaluators.compiled(" and ".join(test for test, _ in self._tests) or "True")
 
     def symbols_for(self, signature: Signature) -> tuple[int, ...] | None:
         """The values of the symbols for these arguments, or None if they break a guard."""
@@ -141,28 +177,6 @@ class Checker:
             if not guard.accepts(signature.arrays[guard.argument], values):
                 return f"{nodes_text(guard.origin) or 'it'} depends on values that change"
         for test, origin in self._tests:
-            if not self._compile(test)(*values):
+            if not self._evaluators.compiled(test)(*values):
                 return f"{nodes_text(origin) or 'a kernel'} depends on sizes that change"
         return None
-
-    def evaluator(self, values: Iterable[Dim]) -> Callable[..., tuple[int, ...]]:
-        """A function from the symbols' values to these."""
-        return self._compile(f"({''.join(f'{self._code(value)}, ' for value in values)})")
-
-    def _compile(self, code: str) -> Callable[..., Any]:
-        # The text holds numbers and operators only, never a name from the model.
-        parameters = ", ".join(self._names.values())
-        return eval(f"lambda {parameters}: {code}", {})  # type: ignore[no-any-return]
-
-    def _code(self, value: Dim) -> str:
-        terms = dim.terms_of(value)
-        return _sum(["*".join([str(int(k)), *map(self._atom, atoms)]) for atoms, k in terms])
-
-    def _atom(self, atom: Atom) -> str:
-        return self._names.get(atom) or f"({atom.kind.join(map(self._code, atom.args))})"
-
-
-def _sum(terms: Sequence[str]) -> str:
-    """A balanced tree, since Python's compiler recurses along a chain of `+`."""
-    half = len(terms) // 2
-    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else f"({terms[0]})"

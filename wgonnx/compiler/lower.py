@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from wgonnx.compiler.computation import Computation
 from wgonnx.compiler.tables import share_tables
-from wgonnx.tensor import Target, Tensor, concat, full, switches, views
+from wgonnx.tensor import Dim, Target, Tensor, concat, dim, full, switches, views
 from wgonnx.tensor.core import Rewriter
 from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.joins import Concat
@@ -32,7 +32,7 @@ class _Lowering:
         """For kernel results and the elementwise work on them: how late that kernel runs."""
 
     def _rule(self, x: Tensor) -> Tensor:
-        if any(size == 0 for size in x.shape):
+        if any(_is_empty(x, size) for size in x.shape):
             return views.Strided(full([], 0, x.dtype), x.shape, [views.STILL] * x.rank, ())
         match x:
             case Call():
@@ -43,7 +43,9 @@ class _Lowering:
             case Map() if switches.is_on("fusion"):
                 return self._sunk(x)
             case Concat():
-                return _as_tree([p for p in x.sources if p.shape[x.along] != 0], x.along)
+                return _as_tree(
+                    [p for p in x.sources if not _is_empty(p, p.shape[x.along])], x.along
+                )
         return x
 
     def _sunk(self, x: Map) -> Tensor:
@@ -64,6 +66,11 @@ class _Lowering:
         for view in reversed(steps):
             result = view.rebuilt([result])
         return result
+
+
+def _is_empty(x: Tensor, size: Dim) -> bool:
+    """A view of no elements is never read. So one that is empty only now and then may stay."""
+    return not (isinstance(x, views.Mapping) and dim.is_often_zero(size)) and size == 0
 
 
 def _rearrangements(x: Tensor) -> tuple[Tensor, list[Tensor]]:

@@ -37,7 +37,7 @@ class Options:
 
 def compile_plan(request: Request, options: Options) -> Plan:
     try:
-        return _compile(request, Guards(), options)
+        return _compile(request, Guards(is_wary=request.is_wary), options)
     except dim.TooIntricateError:
         return _compile(request, Guards(pins=True), options)
 

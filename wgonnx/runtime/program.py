@@ -32,6 +32,7 @@ CACHED_SIGNATURES = 256
 SIGNATURES_PER_PAUSE = 4
 """More for each plan in a chain. With too few, every run would trace all of them anew."""
 PLANS_PER_SIGNATURE = 12
+PLANS_BEFORE_WARINESS = 5
 TRACES_BEFORE_WARNING = 16
 
 Plans: TypeAlias = OrderedDict[Hashable, list[Executable]]
@@ -147,6 +148,7 @@ class Program:
         self._traces[request.cursor] += 1
         if self._traces[request.cursor] > TRACES_BEFORE_WARNING and not self._has_warned:
             self._warn_of_tracing(request)
+        request = request._replace(is_wary=len(self._alike(request)) >= PLANS_BEFORE_WARINESS)
         if math.isinf(stops.seconds_left()):
             return self._keep(request, _executable(request, self.context))
         context = replace(self.context, recorder=Recorder(self.context.recorder.device))

@@ -10,6 +10,9 @@ put to the current `Oracle`, which looks at the present value and leaves a guard
     int(seq)             # 128; the plan now holds for that one length, so avoid this
     same(seq, 1)         # False; asks only what is always true, and leaves no guard
     hint(seq)            # 128; leaves no guard, so only speed may depend on it
+
+`minimum` and `maximum` leave a guard too, which keeps sizes simple. But one on the parity of a
+size would break at every other size, so there they give an atom, which each run works out.
 """
 
 from __future__ import annotations
@@ -57,6 +60,9 @@ class Oracle(Protocol):
 
     def hint(self, expr: Expr) -> int:
         """A typical value."""
+
+    def signs(self, expr: Expr) -> frozenset[int]:
+        """Those of -1, 0 and 1 that it keeps taking as sizes grow. Only speed may depend on it."""
 
     def merged(self, decide: Callable[[], Dim]) -> Dim:
         """What `decide` returns. An oracle with no values joins all that it may return."""
@@ -237,6 +243,13 @@ def indices_in(value: Dim) -> set[Atom]:
     return {atom for atom in atoms if atom.kind == "index"}.union(*inner)
 
 
+@remember
+def atoms_in(value: Dim) -> frozenset[Atom]:
+    """At any depth."""
+    atoms = frozenset(atom for monomial, _ in terms_of(value) for atom in monomial)
+    return atoms.union(*(atoms_in(argument) for atom in atoms for argument in atom.args))
+
+
 def is_fixed(values: Iterable[Dim]) -> bool:
     return not any(isinstance(value, Expr) for value in values)
 
@@ -297,17 +310,39 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return _extreme("max", a, b)
 
 
+def truncated(value: Dim, divisor: Dim) -> Dim:
+    """The quotient for a positive divisor, rounded towards zero."""
+    return maximum(value, 0) // divisor - maximum(-value, 0) // divisor
+
+
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
     if always_natural(b - a):
         return a if kind == "min" else b
     if always_natural(a - b):
         return b if kind == "min" else a
-    if _oracle.get().has_values:
-        least, greatest = (a, b) if a <= b else (b, a)
+    if _oracle.get().has_values and (signs := _signs(b - a)) != _BOTH:
+        # Where they tie, the guard must take the side that other sizes will be on.
+        is_ordered = not a >= b if signs == {-1} else a <= b
+        least, greatest = (a, b) if is_ordered else (b, a)
         return least if kind == "min" else greatest
     a, b = sorted((a, b), key=lambda value: (not isinstance(value, Expr), str(value)))
     low, high = map(min if kind == "min" else max, bounds(a), bounds(b))
     return from_atom(kind, (a, b), f"{kind}({a}, {b})", low, high)
+
+
+_BOTH = frozenset({-1, 1})
+
+
+def _signs(value: Dim) -> frozenset[int]:
+    return _oracle.get().signs(value) - {0} if isinstance(value, Expr) else frozenset()
+
+
+def is_often_zero(value: Dim) -> bool:
+    """Whether it keeps leaving 0 and coming back as sizes grow, so that a guard would not last."""
+    oracle = _oracle.get()
+    if not isinstance(value, Expr) or not oracle.has_values or value.low > 0:
+        return False
+    return 0 in (signs := oracle.signs(value)) and len(signs) > 1
 
 
 @remember

@@ -33,7 +33,7 @@ def _array_divide(a: Any, b: Any) -> Any:
 def _sizes_divide(a: Dim, b: Dim) -> Dim | None:
     if b == 0:
         return None
-    return abs(a) // abs(b) * (1 if (a >= 0) == (b > 0) else -1)
+    return dim.truncated(a, b) if b > 0 else -dim.truncated(a, -b)
 
 
 add = _numeric("add", "{0} + {1}", "add_64({0}, {1})", **_twins(operator.add))

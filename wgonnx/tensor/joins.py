@@ -102,10 +102,9 @@ def pad(x: Tensor, widths: Sequence[tuple[Dim, Dim]], fill: Operand) -> Tensor:
     )
     before = []
     for axis, (ahead, behind) in enumerate(widths):
-        if ahead < 0 or behind < 0:
-            start = dim.maximum(-ahead, 0)
-            count = dim.maximum(x.shape[axis] - start + dim.minimum(behind, 0), 0)
-            x = x.slice(axis, start, count)
+        start, cut = dim.maximum(-ahead, 0), dim.maximum(-behind, 0)
+        if not same(start + cut, 0):
+            x = x.slice(axis, start, dim.maximum(x.shape[axis] - start - cut, 0))
         before.append(dim.maximum(ahead, 0))
     if dim.same_shape(shape, x.shape):
         return x

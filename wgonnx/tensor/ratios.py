@@ -49,8 +49,7 @@ class _Ratio:
         return self
 
     def truncated(self) -> Dim:
-        whole = self.bottom == 1 or self.top >= 0
-        return self.top // self.bottom if whole else dim.ceil_div(self.top, self.bottom)
+        return self.top if self.bottom == 1 else dim.truncated(self.top, self.bottom)
 
 
 def _on_common_bottom(combine: Callable[[Dim, Dim], Dim]) -> Callable[[_Ratio, _Ratio], _Ratio]:
