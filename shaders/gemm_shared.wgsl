@@ -31,7 +31,7 @@ var<workgroup> b_scales: array<vec4f, LANES>;
 {% endif %}
 
 // Where K ends within a slab, both operands become zeros: a zero would not cancel an infinity.
-fn is_inside(k: u32) -> bool { return {% if ragged %}k < {{ k_quads }}{% else %}true{% endif %}; }
+fn is_inside(k: u32) -> bool { return ({{ ragged }} == 0u) | (k < {{ k_quads }}); }
 
 fn fetch_a(stack: u32, row: Place, depth: Place, k: u32) -> Cell {
     let cell = cell_of_a(stack, row, select(Place(0), depth, is_inside(k)));

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 
+from wgonnx import stops
 from wgonnx.compiler.fuse import Schedule
 from wgonnx.tensor import Target
 from wgonnx.tensor.core import OnBehalfOf
-from wgonnx.wgsl import shader
-from wgonnx.wgsl.shader import Dispatch, Shader
+from wgonnx.wgsl.shader import Dispatch, Drafted, Shader, finish
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,13 @@ class Shaders:
 
 
 def generate(schedule: Schedule, _: Target) -> Shaders:
-    steps = []
+    alike: dict[Hashable, dict[Dispatch, Drafted]] = defaultdict(dict)
     for dispatch in schedule.dispatches:
         with OnBehalfOf(dispatch.origin):
-            steps.append((dispatch, shader.generate(dispatch, schedule.storages)))
-    return Shaders(schedule, tuple(steps))
+            drafted = Drafted(dispatch, schedule.storages)
+        alike[drafted.outline][dispatch] = drafted
+    shaders: dict[Dispatch, Shader] = {}
+    for group in alike.values():
+        stops.check()
+        shaders.update(zip(group, finish(list(group.values())), strict=True))
+    return Shaders(schedule, tuple((x, shaders[x]) for x in schedule.dispatches))

@@ -93,6 +93,7 @@ def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -
         "reduce.wgsl",
         workgroups=dim.ceil_div(rows, LANES // team),
         work=x.size,
+        shareable=["rows", "width"],
         summed=["x"] if function in (functions.add, functions.multiply) else [],
         x=x,
         neutral=neutral,

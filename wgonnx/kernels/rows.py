@@ -118,6 +118,7 @@ def _on_rows(
         workgroups=dim.ceil_div(rows, lanes // team.lanes),
         lanes=lanes,
         work=3 * x.size,
+        shareable=["rows", "width", "count"],
         in_range=True,
         summed=["x"],
         x=matrix,

@@ -32,6 +32,7 @@ def fold_taps(x: Tensor, function: Function, axes: Sequence[int]) -> Tensor:
         "spatial/taps.wgsl",
         items=positions * quads,
         work=x.size,
+        shareable=["quads"],
         x=x.permute([*kept[:-1], *axes, kept[-1]]).reshape([positions, taps, channels]),
         y=Out([positions, channels], x.dtype),
         element=x.dtype,

@@ -215,7 +215,8 @@ def _folded(patches: Tensor, function: Function) -> Tensor:
 def _taps_within(window: Window, axis: int, place: Tensor, low: Dim, high: Dim) -> Tensor | int:
     """For each place of the window along an axis, how many taps lie from `low` up to `high`."""
     taps, gap = window.kernel[axis], window.dilations[axis]
-    if low == 0 and window.covered(axis, window.counts[axis]) <= high:
+    overhang = dim.maximum(window.covered(axis, window.counts[axis]) - high, 0)
+    if dim.same(low, 0) and dim.same(overhang, 0):
         return taps
     start = place * window.strides[axis]
     first, end = ((bound + gap - 1 - start) / gap for bound in (low, high))

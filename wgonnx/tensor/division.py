@@ -72,13 +72,14 @@ def _may_be_negative(value: Dim) -> bool:
 
 def unravel(position: Dim, shape: Sequence[Dim]) -> list[Dim]:
     """The coordinates of a row-major position."""
-    coordinates = []
-    for size in reversed(shape[1:]):
-        position, coordinate = divide(position, size)
-        coordinates.append(coordinate)
-    if shape:
-        coordinates.append(0 if dim.same(shape[0], 1) else position)
-    return coordinates[::-1]
+    coordinates: list[Dim] = [0] * len(shape)
+    # The outermost axis that counts at all takes what is left, with no remainder to work out.
+    first = next((axis for axis, size in enumerate(shape) if not dim.same(size, 1)), None)
+    if first is not None:
+        for axis in reversed(range(first + 1, len(shape))):
+            position, coordinates[axis] = divide(position, shape[axis])
+        coordinates[first] = position
+    return coordinates
 
 
 @dim.remember

@@ -57,6 +57,7 @@ class Kernel:
     reread: tuple[str, ...] = ()
     summed: tuple[str, ...] = ()
     unbaked: tuple[str, ...] = ()
+    shareable: tuple[str, ...] = ()
     steps: Dim = 1
     work: Dim = 0
     in_range: bool = False
@@ -103,6 +104,7 @@ def launch_all(
     reread: Sequence[str] = (),
     summed: Sequence[str] = (),
     unbaked: Sequence[str] = (),
+    shareable: Sequence[str] = (),
     steps: Dim = 1,
     work: Dim = 0,
     in_range: bool = False,
@@ -120,6 +122,7 @@ def launch_all(
     summed: inputs of a sum, a softmax or a norm. Of float16, they keep the range of float32.
     unbaked: sizes to pass as uniforms even when fixed, as the strides of its tensors then are too.
         Layers of different sizes then share one pipeline, which is slow to compile.
+    shareable: sizes that become uniforms only where that lets launches share a pipeline.
     steps: run it this many times in turn; `step_number()` counts them.
     work: about how many multiply-adds a step takes, where that is far more than its outputs.
     in_range: all its indices and loops are bounded by sizes alone, so wgpu need not check them.
@@ -146,6 +149,7 @@ def launch_all(
         reread=tuple(reread),
         summed=tuple(summed),
         unbaked=tuple(unbaked),
+        shareable=tuple(shareable),
         steps=steps,
         work=work,
         in_range=in_range,

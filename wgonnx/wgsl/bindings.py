@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from wgonnx.tensor import Dim, dtypes
 from wgonnx.tensor.dim import Expr
+from wgonnx.wgsl.numbers import Number, size_word
 from wgonnx.wgsl.storage import Storage
 
 FAULT_WORDS = ("raised", "number", "has_value", "low", "high")
@@ -137,44 +138,47 @@ class Binding:
 class Bindings:
     """With `unbaked`, fixed strides and bounds become uniforms as symbolic ones do."""
 
-    def __init__(self, sizes: Iterable[Dim], *, unbaked: bool) -> None:
-        self.sizes: list[Dim | str] = list(sizes)
-        """The uniforms: sizes, and for each fault message the number that stands for it."""
+    def __init__(self, numbers: Iterable[Number], *, unbaked: bool) -> None:
+        self.numbers = list(numbers)
         self._unbaked = unbaked
-        self._numbers: dict[Hashable, int] = {}
+        self._marks: dict[Hashable, int] = {}
         self.buffers: dict[Storage, Binding] = {}
 
     @property
     def has_faults(self) -> bool:
-        return any(isinstance(size, str) for size in self.sizes)
+        return any(isinstance(number.value, str) for number in self.numbers)
 
     def of(self, storage: Storage, *, writable: bool = False) -> Binding:
         if storage not in self.buffers:
             self.buffers[storage] = Binding(f"buffer{len(self.buffers)}", storage, writable)
         return self.buffers[storage]
 
-    def word(self, value: Dim | str, role: Hashable = None) -> str:
-        """A size modulo 2**32.
+    def word(self, value: Dim | str, role: Hashable = None, *, is_idle: bool = False) -> str:
+        """A size modulo 2**32. A fixed one without a `role` is always a literal.
 
-        A fixed size that is given a `role` may be unbaked. Two roles never share a uniform, so
-        that the text does not change when their values happen to agree.
+        Two roles never share a uniform, so that the text does not change when their values
+        happen to agree. An idle one, such as a factor of 1, is not unbaked.
         """
-        varies = isinstance(value, Expr | str)
-        if not varies and (role is None or not self._unbaked):
+        if isinstance(value, Expr | str):
+            return self.mark(Number(value), value)
+        if role is None:
             return f"{int(value) % 2**32}u"
-        key = value, None if varies else role
-        if key not in self._numbers:
-            self._numbers[key] = len(self.sizes)
-            self.sizes.append(value)
-        return f"sizes.s{self._numbers[key]}"
+        number = Number(value) if self._unbaked and not is_idle else size_word(int(value))
+        return self.mark(number, (value, role))
 
-    def text(self) -> str:
-        declarations = ["var<uniform> sizes: Sizes;"] * bool(self.sizes)
+    def mark(self, number: Number, key: Hashable) -> str:
+        if key not in self._marks:
+            self._marks[key] = len(self.numbers)
+            self.numbers.append(number)
+        return f"sizes.s{self._marks[key]}"
+
+    def text(self, uniforms: int) -> str:
+        declarations = ["var<uniform> sizes: Sizes;"] * bool(uniforms)
         declarations += [line for b in self.buffers.values() for line in b.declarations()]
         declarations += [_FAULT_FLAG] * self.has_faults
         lines = [f"@group(0) @binding({n}) {text}" for n, text in enumerate(declarations)]
-        if self.sizes:
-            fields = ", ".join(f"s{number}: u32" for number in range(len(self.sizes)))
+        if uniforms:
+            fields = ", ".join(f"s{number}: u32" for number in range(uniforms))
             lines.insert(0, f"struct Sizes {{ {fields} }}")
         lines += [text for binding in self.buffers.values() for text in binding.functions()]
         return "\n".join(lines + [_RAISE_FAULT] * self.has_faults)

@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from wgonnx.tensor import Dim, Shape, Tensor, dim, dtypes, views
 from wgonnx.tensor.dim import Atom
 from wgonnx.tensor.division import by_index, ravel, within
@@ -21,6 +23,7 @@ from wgonnx.tensor.joins import Concat, Pad, Pick
 from wgonnx.tensor.leaves import Constant, Hole, Iota, Sizes
 from wgonnx.wgsl import library
 from wgonnx.wgsl.bindings import Bindings
+from wgonnx.wgsl.numbers import Number, size_word
 from wgonnx.wgsl.storage import Storage
 from wgonnx.wgsl.templates import literal
 
@@ -32,11 +35,22 @@ LOOP_PASSES = 16
 
 
 class Body:
-    """The inside of one function. `opened` is computed even though it has a buffer."""
+    """The inside of one function, whose coordinates are `i0`, `i1` and so on up to `rank`.
+
+    opened: is computed even though it has a buffer.
+    is_hot: whether a kernel's loop may call it, so that its divisors must stay literals.
+    """
 
     def __init__(
-        self, bindings: Bindings, storages: Mapping[Tensor, Storage], opened: Tensor | None = None
+        self,
+        bindings: Bindings,
+        storages: Mapping[Tensor, Storage],
+        opened: Tensor | None,
+        *,
+        rank: int,
+        is_hot: bool,
     ) -> None:
+        self._axes, self._is_hot = [f"i{axis}" for axis in range(rank)], is_hot
         self.lines: list[str] = []
         self._bindings, self._storages, self._opened = bindings, storages, opened
         self._known: ChainMap[Hashable, Any] = ChainMap()
@@ -70,17 +84,25 @@ class Body:
         self._known[tensor, places] = values
 
     def index(self, value: Dim) -> str:
-        if not dim.is_indexed(value):
-            return self._bindings.word(value)
+        return self._sum(value, ()) if dim.is_indexed(value) else self._bindings.word(value)
+
+    def address(self, value: Dim) -> str:
+        """An index with a term for every axis, so that tensors of other shapes read alike."""
+        return self._sum(value, self._axes)
+
+    def _sum(self, value: Dim, axes: Sequence[str]) -> str:
+        terms: dict[str, Dim] = dict.fromkeys(axes, 0)
+        for atoms, coefficient in by_index(value):
+            terms[" * ".join(map(self._atom, atoms))] = coefficient
+        terms[""] = terms.pop("", 0)
         added: list[str] = []
         taken: list[str] = []
-        for atoms, coefficient in by_index(value):
+        for factors, coefficient in terms.items():
             negative = isinstance(coefficient, int) and coefficient < 0
             scale = -coefficient if negative else coefficient
-            factors = [self._atom(atom) for atom in atoms]
-            if not dim.same(scale, 1) or not factors:
-                factors.append(self._bindings.word(scale, (self, *factors)))
-            (taken if negative else added).append(" * ".join(factors))
+            is_idle = dim.same(scale, 0) or (dim.same(scale, 1) and bool(factors))
+            word = self._bindings.word(scale, (self, factors), is_idle=is_idle)
+            (taken if negative else added).append(f"{factors} * {word}" if factors else word)
         return self.let(" - ".join([" + ".join(added) or "0u", *taken]))
 
     def below(self, value: Dim, size: Dim) -> str:
@@ -117,7 +139,7 @@ class Body:
 
     def _cell(self, storage: Storage, verb: str, address: Dim, count: int) -> str:
         """Read the `count` elements among which `address` lies."""
-        at = self.index(address // count)
+        at = self.address(address // count)
         if self._may_stray:
             last = (storage.tensor.size - 1) // count
             at = f"min({at}, {self._bindings.word(last, (storage, count))})"
@@ -147,7 +169,9 @@ class Body:
                 return [self._size(tensor, place) for place in places]
             case Constant():
                 assert tensor.elements is not None
-                return [self.let(literal(tensor.elements.flat[0], tensor.dtype))] * len(places)
+                return [self.let(self._constant(tensor.elements.flat[0], tensor.dtype))] * len(
+                    places
+                )
         raise AssertionError(f"{tensor} should have a buffer")
 
     def _map(self, tensor: Map, places: Places) -> list[str]:
@@ -233,9 +257,20 @@ class Body:
         if isinstance(views.under(tensor, views.Mapping), Iota):
             return [views.located(tensor, place)[1][0] for place in places]
         low_word = "{}.x" if dtypes.bits(tensor.dtype) == 64 else "u32({})"
-        last = self._bindings.word(size - 1)
+        last = self._bindings.word(size - 1, (self, tensor), is_idle=True)
         clamped = (f"min({low_word.format(v)}, {last})" for v in self.values(tensor, places))
         return [dim.index(self.let(code), size) for code in clamped]
+
+    def _constant(self, value: Any, dtype: dtypes.DType) -> str:
+        words = (
+            dtypes.convert(np.asarray([value]), dtypes.on_device(dtype)).view(np.uint32).tolist()
+        )
+        if len(words) == 2:
+            low, high = (self._bindings.mark(size_word(n), (n, at)) for at, n in enumerate(words))
+            return f"vec2u({low}, {high})"
+        text, element = literal(value, dtype), dtypes.wgsl(dtype)
+        number = Number(words[0], text, "{}" if element == "u32" else f"bitcast<{element}>({{}})")
+        return self._bindings.mark(number, (text,))
 
     def _size(self, tensor: Sizes, place: Shape) -> str:
         word, element = self._bindings.word, dtypes.wgsl(tensor.dtype)
@@ -255,6 +290,8 @@ class Body:
         if atom.kind == "index":
             return atom.text
         value, divisor = map(self.index, atom.args)
+        if not self._is_hot and isinstance(atom.args[1], int):
+            divisor = self._bindings.word(atom.args[1], (self, value, "divisor"), is_idle=True)
         return self.let(f"{value} {'/' if atom.kind == '//' else '%'} {divisor}")
 
     def _new_name(self) -> str:

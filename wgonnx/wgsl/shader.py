@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wgonnx.tensor import Dim, Tensor, constant, dim, dtypes
@@ -14,6 +14,7 @@ from wgonnx.tensor.launches import Kernel
 from wgonnx.wgsl import library
 from wgonnx.wgsl.bindings import Bindings
 from wgonnx.wgsl.body import Body, Places
+from wgonnx.wgsl.numbers import Draft, shared_text
 from wgonnx.wgsl.storage import Storage
 from wgonnx.wgsl.templates import Rendered
 
@@ -24,6 +25,7 @@ _BUILTINS = {"subgroup_lane": "subgroup_invocation_id", "subgroup_size": "subgro
 _STEPS = """\
 @group(1) @binding(0) var<uniform> current_step: u32;
 fn step_number() -> u32 { return current_step; }"""
+_APART = "\f"
 _SLICES = "@group(1) @binding(1) var<uniform> current_slice: u32;"
 
 
@@ -72,29 +74,45 @@ class Shader:
         return self.source.replace(*self.entry_points)
 
 
-def generate(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> Shader:
-    kernel, rendered = dispatch.kernel, dispatch.rendered
-    bindings = Bindings(rendered.sizes, unbaked=bool(kernel.unbaked))
-    for output in dispatch.outputs.values():
-        bindings.of(output.storage, writable=True)
-    accessors = _Accessors(dispatch, storages, bindings)
-    functions = [accessors.write(verb, name) for verb, name in rendered.accessors]
-    entry = _entry_point(kernel, rendered, bindings, sliced=False)
-    sliced_entry = f"{_SLICES}\n\n{_entry_point(kernel, rendered, bindings, sliced=True)}"
-    has_steps = not dim.same(kernel.steps, 1) or "step_number()" in rendered.text
-    sections = [bindings.text(), *[_STEPS] * has_steps, *functions, rendered.text, entry]
-    source = "\n\n".join(sections)
+class Drafted:
+    """A dispatch's shader, but for which of its numbers are uniforms."""
+
+    def __init__(self, dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> None:
+        kernel, rendered = dispatch.kernel, dispatch.rendered
+        self.bindings = bindings = Bindings(rendered.numbers, unbaked=bool(kernel.unbaked))
+        for output in dispatch.outputs.values():
+            bindings.of(output.storage, writable=True)
+        accessors = _Accessors(dispatch, storages, bindings)
+        functions = [accessors.write(verb, name) for verb, name in rendered.accessors]
+        entries = [_entry_point(kernel, rendered, bindings, sliced=x) for x in (False, True)]
+        self.has_steps = not dim.same(kernel.steps, 1) or "step_number()" in rendered.text
+        self.fused_work = dim.total(accessors.work.values())
+        body = "\n\n".join([*[_STEPS] * self.has_steps, *functions, rendered.text])
+        self.draft = Draft(_APART.join([body, *entries]), bindings.numbers)
+        self.outline = bindings.text(0), kernel.in_range, self.draft.outline
+        """Equal for those that can share a pipeline."""
+
+
+def finish(alike: Sequence[Drafted]) -> list[Shader]:
+    """The shaders of drafts that have one outline. All have the same source."""
+    text, sizes = shared_text([x.draft for x in alike])
+    body, entry, sliced_entry = text.split(_APART)
+    source = "\n\n".join([alike[0].bindings.text(len(sizes[0])), body, entry])
     if "<f16>" in source:
         source = f"enable f16;\n\n{source}"
-    return Shader(
-        source=f"{source}\n\n{library.needed_by(source)}\n",
-        buffers=tuple((b.storage, b.writable) for b in bindings.buffers.values()),
-        sizes=tuple(bindings.sizes),
-        has_faults=bindings.has_faults,
-        has_steps=has_steps,
-        fused_work=dim.total(accessors.work.values()),
-        entry_points=(entry, sliced_entry),
-    )
+    source = f"{source}\n\n{library.needed_by(source)}\n"
+    return [
+        Shader(
+            source=source,
+            buffers=tuple((b.storage, b.writable) for b in x.bindings.buffers.values()),
+            sizes=values,
+            has_faults=x.bindings.has_faults,
+            has_steps=x.has_steps,
+            fused_work=x.fused_work,
+            entry_points=(entry, f"{_SLICES}\n\n{sliced_entry}"),
+        )
+        for x, values in zip(alike, sizes, strict=True)
+    ]
 
 
 def _entry_point(kernel: Kernel, rendered: Rendered, bindings: Bindings, *, sliced: bool) -> str:
@@ -139,17 +157,19 @@ class _Accessors:
         value_type = f"vec4<{element}>" if by_fours else element
         parameters = [f"i{axis}: u32" for axis in range(tensor.rank)]
         places = _places(tensor, by_fours=by_fours)
-        body = Body(self.bindings, self.storages, None if output else self.dispatch.opened)
+        is_store = verb.startswith("store")
+        opened = (output.value if is_store else None) if output else self.dispatch.opened
+        is_hot = not is_store and self.dispatch.kernel.template != "elementwise.wgsl"
+        body = Body(self.bindings, self.storages, opened, rank=tensor.rank, is_hot=is_hot)
         returns = ""
         if verb.startswith(("load", "apply")):
             parameters += [f"value: {'vec4f' if by_fours else 'f32'}"] * verb.startswith("apply")
             values = self._load(body, tensor, output, places)
             body.add(f"return {value_type}({', '.join(values)});")
             returns = f" -> {value_type}"
-        elif verb.startswith("store"):
+        elif is_store:
             assert output, f"{name} is not an output"
             parameters.append(f"value: {value_type}")
-            body = Body(self.bindings, self.storages, output.value)
             self._store(body, output, places)
         else:
             assert output, f"{name} is not an output"
@@ -182,7 +202,7 @@ class _Accessors:
                 with body.block(f"if ({body.below(place[-1], shape[-1])})"):
                     body.given(output.result, (place,), [value])
                     (final,) = body.values(output.value, (place,))
-                    body.add(f"{binding.call('set', body.index(ravel(place, shape)), final)};")
+                    body.add(f"{binding.call('set', body.address(ravel(place, shape)), final)};")
             return
         body.given(output.result, places, given)
         values = body.values(output.value, places)
@@ -190,10 +210,10 @@ class _Accessors:
         if len(places) > 1 and output.storage.bits <= 32:
             quad = f"vec4({', '.join(values)})"
             quad = f"pack_halves({quad})" if output.storage.halved else quad
-            body.add(f"{binding.call('set4', body.index(addresses[0] // 4), quad)};")
+            body.add(f"{binding.call('set4', body.address(addresses[0] // 4), quad)};")
         else:
             for address, value in zip(addresses, values, strict=True):
-                body.add(f"{binding.call('set', body.index(address), value)};")
+                body.add(f"{binding.call('set', body.address(address), value)};")
 
 
 def _places(tensor: Tensor, *, by_fours: bool) -> Places:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import re
 import struct
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from numbers import Integral
 from typing import Any
@@ -22,6 +23,7 @@ from wgonnx.tensor.dim import Dim, Expr
 from wgonnx.tensor.dtypes import DType
 from wgonnx.tensor.launches import Code, Kernel, OwnTemplate
 from wgonnx.wgsl.library import SHADERS, without_comments
+from wgonnx.wgsl.numbers import Number, size_word
 from wgonnx.wgsl.unrolling import unrolled
 
 _ACCESSOR = re.compile(r"\b(apply4?|load4?|store4?|atomic[A-Z][A-Za-z]+)_(\w+)\(")
@@ -32,7 +34,7 @@ _SIZES = "sizes used"
 @dataclass(frozen=True)
 class Rendered:
     text: str
-    sizes: tuple[Dim, ...]
+    numbers: tuple[Number, ...]
     """The text calls these `sizes.s0`, `sizes.s1`..."""
     accessors: tuple[tuple[str, str], ...]
     """The generated functions that it calls, such as ('load4', 'x')."""
@@ -59,22 +61,23 @@ class _Choice:
 
 @dataclass(frozen=True)
 class _Uniform:
-    """A size that prints as a uniform of its own, whatever its value."""
+    """A size that prints as a mark of its own, whatever its value."""
 
     name: str
-    value: Dim
+    number: Number = field(compare=False)
 
 
 def render(kernel: Kernel) -> Rendered:
     sizes: dict[Expr | _Uniform, int] = {}
     variables = {name: _shielded(value) for name, value in kernel.parameters}
-    variables.update({name: _unbaked(name, variables[name]) for name in kernel.unbaked})
+    for names, kind in ((kernel.shareable, size_word), (kernel.unbaked, Number)):
+        variables.update({name: _marked(name, variables[name], kind) for name in names})
     template = _compiled(kernel.template)
     text = without_comments(template.render({**variables, "lanes": kernel.lanes, _SIZES: sizes}))
     text = unrolled(f"const LANES = {kernel.lanes}u;\n\n{_without_aliases(text).strip()}")
-    names = {*kernel.inputs, *(name for name, _, _ in kernel.outputs)}
-    accessors = {(verb, name): None for verb, name in _ACCESSOR.findall(text) if name in names}
-    values = tuple(size.value if isinstance(size, _Uniform) else size for size in sizes)
+    tensors = {*kernel.inputs, *(name for name, _, _ in kernel.outputs)}
+    accessors = {(verb, name): None for verb, name in _ACCESSOR.findall(text) if name in tensors}
+    values = tuple(size.number if isinstance(size, _Uniform) else Number(size) for size in sizes)
     return Rendered(text, values, tuple(accessors))
 
 
@@ -101,10 +104,10 @@ def _without_aliases(text: str) -> str:
     return text
 
 
-def _unbaked(name: str, value: Dim | tuple[Dim, ...]) -> _Uniform | tuple[_Uniform, ...]:
+def _marked(name: str, value: Any, kind: Callable[[Dim], Number]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_Uniform(f"{name} {number}", size) for number, size in enumerate(value))
-    return _Uniform(name, value)
+        return tuple(_Uniform(f"{name} {number}", kind(size)) for number, size in enumerate(value))
+    return _Uniform(name, kind(value))
 
 
 def _shielded(value: Any) -> Any:
