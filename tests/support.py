@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 import wgonnx
 from wgonnx.gpu.device import default_device
+from wgonnx.gpu.queue import Queue
 
 OPSET = 21
 IR_VERSION = 10
@@ -157,3 +158,21 @@ def weight_bytes(session):
     """On the device."""
     leases = {w for plan in session._program.executables for w in plan.weights.values()}
     return sum(buffer.size for lease in leases for buffer in lease.buffers)
+
+
+def calls_of(function):
+    """The calls that it makes, to Python and to C, but for those of waiting for the GPU."""
+    count, waits = 0, []
+
+    def note(frame, event, _):
+        nonlocal count
+        if frame.f_code is Queue.wait.__code__ and event in ("call", "return"):
+            waits.append(frame) if event == "call" else waits.pop()
+        count += not waits and event in ("call", "c_call")
+
+    sys.setprofile(note)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return count

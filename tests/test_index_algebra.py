@@ -68,7 +68,7 @@ def test_a_size_is_right_wherever_its_guards_hold(random):
     for n, m in itertools.product(range(2, 12), repeat=2):
         if holds(n, m):
             wanted = plainly({"n": n, "m": m})
-            assert compiled(n, m) == [wanted]
+            assert compiled(n, m) == (wanted,)
             assert low <= wanted <= high
             assert small == (wanted <= 5)
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from wgpu.backends import wgpu_native
 
 import wgonnx
 from support import parse, random
@@ -63,3 +64,12 @@ def test_a_refused_profile_leaves_the_session_as_it_was():
     with pytest.raises(wgonnx.InputError, match="runs must be"):
         session.profile(FEEDS, runs=0)
     assert session._program.context.recorder is recorder
+
+
+def test_timestamps_that_are_all_zero_give_way_to_the_host_clock(monkeypatch):
+    monkeypatch.setattr(stopwatch, "_without_timestamps", set())
+    monkeypatch.setattr(wgpu_native.GPUCommandEncoder, "resolve_query_set", lambda *_: None)
+    session = wgonnx.Session(parse("g (float[64] x) => (y) { y = Relu(x) }"))
+    profile = session.profile({"x": random(64)})
+    assert profile.clock == "host clock"
+    assert profile.seconds > 0

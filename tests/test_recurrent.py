@@ -5,7 +5,15 @@ import onnx
 import pytest
 
 import wgonnx
-from support import Counting, check, check_node, one_node, parse, random, reference_oracle
+from support import (
+    Counting,
+    check,
+    check_node,
+    one_node,
+    parse,
+    random,
+    reference_oracle,
+)
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -111,3 +119,15 @@ def test_linear_attention_over_several_runs_of_tokens(outputs):
         kv_num_heads=1,
         oracle=reference_oracle,
     )
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_a_narrow_cell_takes_many_steps_in_a_dispatch(family, kind, gates):
+    text = f"""g (float[t, 2, 5] x) => (y) {{
+        y = {kind}<hidden_size = 5, direction = "bidirectional">(x, w, r)
+    }}"""
+    model = parse(text, w=random(2, 5 * gates, 5), r=random(2, 5 * gates, 5) / 8)
+    session = check(model, {"x": random(1100, 2, 5)}, {"x": random(3, 2, 5)}, atol=1e-4)
+    with Counting() as made:
+        session.run({"x": random(1000, 2, 5)})
+    assert made["dispatches"] <= 12

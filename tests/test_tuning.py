@@ -12,6 +12,7 @@ import pytest
 import wgonnx
 from cli_support import printed, report, saved
 from support import Counting, assert_same, ort_oracle, parse, random
+from wgonnx.errors import RunTimeoutError
 from wgonnx.gpu.device import default_device
 from wgonnx.kernels import gemm, matmul
 from wgonnx.kernels.tiles import RegisterTile
@@ -219,3 +220,63 @@ def test_command(times, tmp_path):
 
 def test_real_variants_and_real_times():
     assert len(tiles_used(tune=2)) == 2
+
+
+def tiles_at(session, rows):
+    profile = session.profile({"x": random(rows, 8)}, runs=1)
+    return [kernel.variant for kernel in profile.kernels if kernel.name.startswith("gem")]
+
+
+def test_a_kept_choice_is_used_whichever_size_ran_first(times):
+    times({DEFAULT: 1, OTHER: 0.5})
+    tiles_used(tune=True)
+    session = wgonnx.Session(model())
+    assert tiles_at(session, 500) == [repr(DEFAULT)] * 2
+    assert tiles_at(session, 20) == [repr(OTHER)] * 2
+
+
+def test_sizes_far_from_the_tuned_ones_are_tuned_too(times):
+    times({DEFAULT: 1, OTHER: 0.5})
+    session = wgonnx.Session(model(), tune=True)
+    for rows in (20, 30, 200, 21):
+        session.run({"x": random(rows, 8)})
+    assert sorted({contest.problem.sizes[1] for contest in session._tuner.contests}) == [20, 200]
+
+
+def test_a_random_op_neither_spoils_tuning_nor_loses_its_sequence(times):
+    times({DEFAULT: 1, OTHER: 0.5})
+    noisy = model()
+    noisy.graph.node.add(op_type="RandomUniformLike", input=["y"], output=["noise"])
+    noisy.graph.node[-1].attribute.add(name="seed", f=1.0, type="FLOAT")
+    noisy.graph.output.add(name="noise")
+    plain, tuned = wgonnx.Session(noisy), wgonnx.Session(noisy, tune=True)
+    for _ in range(3):
+        assert_same(tuned.run(FEEDS)["noise"], plain.run(FEEDS)["noise"], 0, 0)
+    assert tiles_used() == [OTHER, OTHER]
+
+
+def test_a_timeout_only_puts_tuning_off(times, monkeypatch):
+    times({DEFAULT: 1, OTHER: 0.5})
+    session = wgonnx.Session(model(), tune=True)
+
+    def late(*_):
+        raise RunTimeoutError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "timed", late)
+        results = session.run(FEEDS, timeout=600)
+    assert_same(list(results.values()), ort_oracle(model()).run(None, FEEDS))
+    with Counting() as made:
+        session.run(FEEDS, timeout=600)
+    assert made["dispatches"] == 2, "no more time than before, and the plans are still there"
+    session.run(FEEDS)
+    assert tiles_used() == [OTHER, OTHER]
+
+
+def test_the_command_claims_to_keep_only_what_it_wrote(times, tmp_path, cache):
+    times({DEFAULT: 1, OTHER: 0.5})
+    flags = ["tune", saved(tmp_path, model()), "--set", "n=20"]
+    cache.touch()
+    assert "Kept in" not in printed(*flags)
+    cache.unlink()
+    assert "Kept in" in printed(*flags)

@@ -1,4 +1,4 @@
-// One step in time of an RNN, a GRU or an LSTM. A team of lanes, which may be just one, owns a
+// Steps in time of an RNN, a GRU or an LSTM. A team of lanes, which may be just one, owns a
 // hidden unit. The unit's gates are the four parts of a vector, in ONNX's order.
 {% from "macros/activations.wgsl" import activation %}
 {% from "macros/teams.wgsl" import team_fold with context %}
@@ -8,6 +8,7 @@ const PASSES = {{ passes }};
 
 struct Unit {
     time: u32,
+    phase: u32,
     direction: u32,
     row: u32,
     number: u32,
@@ -57,7 +58,7 @@ fn finish(unit: Unit, fed: vec4f, recurring: vec4f) {
     recalled *= reset;
     {% else %}
     // The candidate needs every unit's reset gate, so it waits for a second pass.
-    if (step_number() % PASSES == 0u) {
+    if (unit.phase == 0u) {
         store_scratch(0u, unit.direction, unit.row, unit.number, reset * earlier);
         store_scratch(1u, unit.direction, unit.row, unit.number, update);
         return;
@@ -91,7 +92,7 @@ fn finish(unit: Unit, fed: vec4f, recurring: vec4f) {
 // What the recurrent weights multiply.
 fn recurrent_input(unit: Unit, number: u32) -> f32 {
 {% if passes > 1 %}
-    if (step_number() % PASSES == 1u) {
+    if (unit.phase == 1u) {
         return load_scratch(0u, unit.direction, unit.row, number);
     }
 {% endif %}
@@ -100,22 +101,34 @@ fn recurrent_input(unit: Unit, number: u32) -> f32 {
 
 {{ team_fold("team_sum", "a + b", team, type="vec4f") }}
 
-fn kernel(group: u32, lane: u32) {
-    let owner = group * (LANES / TEAM) + lane / TEAM;
-    let line = owner / {{ width }};
-    let time = step_number() / PASSES;
-    let unit = Unit(time, line / {{ rows }}, line % {{ rows }}, owner % {{ width }});
-    let exists = unit.direction < {{ activations | length }};
-
+// `line` counts directions and rows.
+fn advance(line: u32, number: u32, exists: bool, stage: u32, lane: u32) {
+    let unit = Unit(stage / PASSES, stage % PASSES, line / {{ rows }}, line % {{ rows }}, number);
     var recurring = vec4f();
     if (exists) {
-        for (var number = lane % TEAM; number < {{ width }}; number += TEAM) {
-            let weights = load4_weights(unit.direction, unit.number, number, 0u);
-            recurring += weights * recurrent_input(unit, number);
+        for (var other = lane % TEAM; other < {{ width }}; other += TEAM) {
+            let weights = load4_weights(unit.direction, number, other, 0u);
+            recurring += weights * recurrent_input(unit, other);
         }
     }
     recurring = team_sum(recurring, lane);
     if (exists && lane % TEAM == 0u) {
-        finish(unit, load4_fed(unit.time, unit.direction, unit.row, unit.number, 0u), recurring);
+        finish(unit, load4_fed(unit.time, unit.direction, unit.row, number, 0u), recurring);
     }
+}
+
+fn kernel(group: u32, lane: u32) {
+{% if run %}
+    // A workgroup holds all units of its line, so a barrier does for the end of a dispatch.
+    let first = step_number() * {{ run }};
+    for (var stage = first; stage < min(first + {{ run }}, {{ stages }}); stage++) {
+        advance(group, lane / TEAM, lane / TEAM < {{ width }}, stage, lane);
+        storageBarrier();
+    }
+{% else %}
+    let owner = group * (LANES / TEAM) + lane / TEAM;
+    let line = owner / {{ width }};
+    let exists = line / {{ rows }} < {{ activations | length }};
+    advance(line, owner % {{ width }}, exists, step_number(), lane);
+{% endif %}
 }

@@ -106,6 +106,7 @@ def _appended(x: Concat, news: Sequence[Tensor]) -> list[Tensor]:
     buffers = launch_all(
         "append.wgsl",
         items=_runs(x) * length,
+        cache=x.sources[0].details,  # Or launches with the same new parts would be merged.
         count=len(news),
         by_fours=by_fours,
         start=x.sources[0].shape[axis] * position,

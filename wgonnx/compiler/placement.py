@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from wgonnx import stops
 from wgonnx.errors import UnsupportedError
 from wgonnx.tensor import Target, Tensor, dim, dtypes, switches, views
 from wgonnx.tensor.core import postorder
@@ -54,6 +55,7 @@ class Placement:
         self.order = [x for x in self.order if x in self._owner]
         self._end_epilogues()
         for x in self.order:
+            stops.check()
             self._fit(x)
 
     def fits(self, reads: Iterable[Storage | None], writes: Iterable[Storage]) -> bool:

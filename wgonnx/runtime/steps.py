@@ -9,6 +9,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
+from wgonnx import stops
 from wgonnx.compiler.memory import Part
 from wgonnx.errors import InternalError
 from wgonnx.gpu.calls import Command
@@ -42,6 +43,7 @@ class Step:
         sizes: tuple[Buffer, int, int] | None,
         lent: Mapping[Part, int],
     ) -> None:
+        stops.check()
         self.dispatch, self.shader, self._sizes = dispatch, shader, sizes
         self._device, self._layout = context.recorder.device, layout_of(dispatch, shader)
         self._flag = [context.faults.flag] * shader.has_faults

@@ -252,6 +252,7 @@ Operand: TypeAlias = Tensor | float | Dim
 
 def postorder(roots: Iterable[Tensor], skip: Container[Tensor] = ()) -> list[Tensor]:
     """The tensors under `roots`, each after its sources. Graphs are too deep for recursion."""
+    stops.check()  # Every pass over a graph starts here.
     order: list[Tensor] = []
     seen: set[Tensor] = set()
     stack = [(root, False) for root in reversed(list(roots))]

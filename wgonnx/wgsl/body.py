@@ -38,7 +38,8 @@ class Body:
     """The inside of one function, whose coordinates are `i0`, `i1` and so on up to `rank`.
 
     opened: is computed even though it has a buffer.
-    is_hot: whether a kernel's loop may call it, so that its divisors must stay literals.
+    is_hot: whether a kernel's loop may call it, so that its divisors must stay literals. No loop
+        runs along the first of several axes.
     """
 
     def __init__(
@@ -290,7 +291,8 @@ class Body:
         if atom.kind == "index":
             return atom.text
         value, divisor = map(self.index, atom.args)
-        if not self._is_hot and isinstance(atom.args[1], int):
+        inner = {x.text for x in dim.indices_in(atom.args[0])} - set(self._axes[:-1][:1])
+        if not (self._is_hot and inner) and isinstance(atom.args[1], int):
             divisor = self._bindings.word(atom.args[1], (self, value, "divisor"), is_idle=True)
         return self.let(f"{value} {'/' if atom.kind == '//' else '%'} {divisor}")
 
