@@ -8,6 +8,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import wgonnx
+from cli_support import report, saved
 from contrib_support import check_op, check_refused, formula
 from support import check, one_node, ort_oracle, parse, random
 from wgonnx.ops.microsoft import refused
@@ -285,3 +286,27 @@ def test_a_file_saved_as_that_advice_says_runs(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "saved.onnx")
     onnxruntime.InferenceSession(model.SerializeToString(), options)
     check(tmp_path / "saved.onnx", {"x": random(1, 16, 6, 6)}, oracle=lambda _: ort_oracle(model))
+
+
+SPELLINGS_OF_DIFFUSERS = {
+    "baddbmm": """
+        size = Constant <value_ints = [16, 4096, 4096]> ()  empty = ConstantOfShape(size)
+        t = Transpose <perm = [0, 2, 1]> (k)  s = MatMul(q, t)  scaled = Mul(s, gain)
+        ignored = Mul(empty, zero)  scores = Add(scaled, ignored)  p = Softmax(scores)
+        cast = Cast <to = 1> (p)  y = MatMul(cast, v)""",
+    "sdpa": """
+        t = Transpose <perm = [0, 2, 1]> (k)  root = Sqrt(gain)  a = Mul(q, root)  b = Mul(t, root)
+        s = MatMul(a, b)  p = Softmax(s)  y = MatMul(p, v)""",
+    "packed": """
+        shape = Constant <value_ints = [2, 4096, 8, 3, 40]> ()  all = Concat <axis = 2> (q, k, v)
+        qkv = Reshape(all, shape)  y = com.microsoft.MultiHeadAttention <num_heads = 8> (qkv)""",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS_OF_DIFFUSERS)
+def test_the_largest_attention_of_stable_diffusion_stores_no_scores(tmp_path, spelling):
+    inputs = ", ".join(f"float[16, 4096, 40] {name}" for name in "qkv")
+    text = f"g ({inputs}) => (y) {{ {SPELLINGS_OF_DIFFUSERS[spelling]} }}"
+    model = saved(tmp_path, text, gain=np.float32(40**-0.5), zero=np.float32(0))
+    (plan,) = report("graph", model, "--default-gpu")["plans"]
+    assert max(math.prod(buffer["shape"]) for buffer in plan["buffers"]) < 4096 * 4096
