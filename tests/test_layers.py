@@ -11,7 +11,7 @@ PACKAGE = Path(wgonnx.__file__).parent
 
 LAYERS = [
     {"_version", "errors", "progress", "text", "worker"},
-    {"stops"},
+    {"capi", "stops"},
     {"model", "resumable"},
     {"tensor", "summary"},
     {"kernels", "closeness"},
@@ -26,7 +26,7 @@ LAYERS = [
     {"backend", "ort", "selftest"},
     {"report"},
     {"__init__"},
-    {"demo"},
+    {"accel", "demo"},
     {"cli"},
     {"__main__"},
 ]
@@ -35,10 +35,10 @@ LAYERS = [
 HOMES = {
     "wgpu": ("wgonnx.gpu", "wgonnx.demo.live"),
     "jinja2": ("wgonnx.wgsl",),
-    "onnxruntime": ("wgonnx.cli.compare", "wgonnx.report.peer"),
+    "onnxruntime": ("wgonnx.accel.real", "wgonnx.cli.compare", "wgonnx.report.peer"),
     "onnx.reference": ("wgonnx.cli.compare", "wgonnx.selftest"),
 }
-"""The only importers of each. The last two are oracles, and must never compute a user's result."""
+"""The only importers of each. The last two compute a user's result only where `accel` says so."""
 
 STRANGERS = [
     ("kernels", "onnx"),

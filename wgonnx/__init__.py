@@ -52,9 +52,9 @@ _LAZY = {
 
 
 # What scripts for ONNX Runtime expect after `import wgonnx as ort`. They are not in __all__.
-_LAZY |= dict.fromkeys(["ModelMetadata", "NodeArg"], "wgonnx.ort")
-_LAZY |= dict.fromkeys(["IOBinding", "OrtValue"], "wgonnx.ort_values")
-_LAZY |= dict.fromkeys(
+_ORT_NAMES = dict.fromkeys(["IOBinding", "ModelMetadata", "NodeArg"], "wgonnx.ort")
+_ORT_NAMES |= dict.fromkeys(["OrtValue", "copy_tensors"], "wgonnx.ort_values")
+_ORT_NAMES |= dict.fromkeys(
     [
         "ExecutionMode",
         "ExecutionOrder",
@@ -62,19 +62,23 @@ _LAZY |= dict.fromkeys(
         "RunOptions",
         "SessionOptions",
         "disable_telemetry_events",
+        "enable_telemetry_events",
         "get_all_providers",
         "get_available_providers",
         "get_device",
+        "get_version_string",
         "preload_dlls",
         "set_default_logger_severity",
         "set_default_logger_verbosity",
     ],
     "wgonnx.ort_settings",
 )
+_ORT_NAMES["set_seed"] = "wgonnx.ops.random"
+_LAZY |= _ORT_NAMES
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("backend", "extend"):
+    if name in ("accel", "backend", "capi", "extend"):
         return importlib.import_module(f"wgonnx.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'wgonnx' has no attribute {name!r}")

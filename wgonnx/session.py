@@ -19,7 +19,7 @@ from wgonnx.errors import InputError, MisfitError
 from wgonnx.feeds import FeedConverter
 from wgonnx.gpu.device import device_for
 from wgonnx.gpu.failures import is_device_failure
-from wgonnx.model import Graph, Source, ValueInfo, load, prune
+from wgonnx.model import Graph, Model, Source, ValueInfo, load, prune
 from wgonnx.ops.own import OwnOps, as_tuple, operators_with
 from wgonnx.ops.refusals import element_types
 from wgonnx.ops.registry import Operators
@@ -63,7 +63,7 @@ class Session:
 
     def __init__(
         self,
-        model: Source,
+        model: Source | Model,
         outputs: Sequence[str] | None = None,
         *,
         device: GPUDevice | None = None,

@@ -13,8 +13,9 @@ import threading
 import time
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
-from wgonnx.errors import RunTimeoutError
+from wgonnx.errors import RunTimeoutError, WgonnxError
 
 WAKE_SECONDS = 0.05
 """How often a wait looks whether it should stop."""
@@ -22,6 +23,7 @@ WAKE_SECONDS = 0.05
 
 class _Watch(threading.local):
     interrupted = False
+    switch: Any = None
     deadline = math.inf
     timeout = math.inf
     hook: Callable[[], None] | None = None
@@ -59,10 +61,25 @@ class Stoppable:
                 raise KeyboardInterrupt
 
 
+class Terminable:
+    """While this is entered, `check` raises once any thread has set `switch.terminate`."""
+
+    def __init__(self, switch: Any) -> None:
+        self._switch = switch
+
+    def __enter__(self) -> None:
+        self._outer, _watch.switch = _watch.switch, self._switch
+
+    def __exit__(self, *_: object) -> None:
+        _watch.switch = self._outer
+
+
 def check() -> None:
     """Raise if this thread's run should stop."""
     if _watch.interrupted:
         raise KeyboardInterrupt
+    if _watch.switch is not None and _watch.switch.terminate:
+        raise WgonnxError("the run was stopped, since the terminate flag of its RunOptions is set")
     if time.monotonic() > _watch.deadline:
         raise RunTimeoutError(f"the run was stopped at its timeout of {_watch.timeout:g} s")
     if _watch.hook:

@@ -6,7 +6,7 @@ The host gives a node a new key each time it runs. The key is data, so the plan 
 from __future__ import annotations
 
 import itertools
-import os
+import random
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -72,10 +72,18 @@ def _draw(distribution: Function, shape: Sequence[Dim], node: Node, seed: float 
     return distribution(key, arange(dim.product(shape)).reshape(shape).cast(UINT64))
 
 
+_unseeded: list[random.Random] = [random.SystemRandom()]
+
+
+def set_seed(seed: int) -> None:
+    """Nodes that have no seed, and first run after this, draw the same numbers each time."""
+    _unseeded[0] = random.Random(seed)
+
+
 def _first_key(seed: float | None) -> int:
     """Seeds lie far apart, so that the keys which count up from them never meet."""
     if seed is None:
-        return int.from_bytes(os.urandom(8))
+        return _unseeded[0].getrandbits(64)
     word = seed if isinstance(seed, int) else int.from_bytes(struct.pack(">f", seed))
     return (word ^ word >> 32) << 32
 
