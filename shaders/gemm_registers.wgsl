@@ -3,6 +3,7 @@
 // four columns to a lane, so that each load of b feeds many sums and all lanes share those of a.
 {% include "macros/arithmetic.wgsl" %}
 {% include "macros/operands.wgsl" %}
+{% include "macros/stacks.wgsl" %}
 
 const ROWS = {{ tile.rows }};
 
@@ -10,6 +11,8 @@ fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
     let top = group % {{ tiles_down }} * ROWS;
     let panel = group / {{ tiles_down }} % {{ tiles_across }};
     let stack = group / ({{ tiles_down }} * {{ tiles_across }});
+    let matrix = matrix_for(stack);
+    let steps = steps_for(stack, {{ k_quads }});
     let last = {{ m }} - 1u;
 {% if tile.broadcast %}
     // Each lane fetches one row in eight. In a subgroup of only four lanes, it fetches two.
@@ -30,20 +33,20 @@ fn kernel(group: u32, lane: u32{{ ", subgroup_size: u32" if tile.broadcast }}) {
     var touched = 0u;
 {% endif %}
 
-    for (var k = 0u; k < {{ k_quads }}; k++) {
+    for (var k = 0u; k < steps; k++) {
 {% if tile.prefetch %}
         // Gathers do not start the CPU's prefetcher. Plain loads of each cache line ahead do.
         // Only the first tile needs them, since the others find the panel in the cache.
         let ahead = 4u * min(k + 2u, {{ k_quads }} - 1u);
         if (top == 0u) {
             @unroll for (var n = 0u; n < 8u; n++) {
-                touched |= bitcast<u32>(load4_b(stack, panel, ahead + n / 2u, n % 2u * 4u).x);
+                touched |= bitcast<u32>(load4_b(matrix, panel, ahead + n / 2u, n % 2u * 4u).x);
             }
         }
 {% endif %}
         var b = Four();
         @unroll for (var part = 0u; part < 4u; part++) {
-            b[part] = load4_b(stack, panel, 4u * k + part, lane);
+            b[part] = load4_b(matrix, panel, 4u * k + part, lane);
         }
 {% if tile.broadcast %}
         @unroll for (var n = 0u; n < ROWS / 8u; n++) {

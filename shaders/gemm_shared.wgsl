@@ -5,6 +5,7 @@
 // branch, and all those of a slab are in flight together.
 {% include "macros/arithmetic.wgsl" %}
 {% include "macros/operands.wgsl" %}
+{% include "macros/stacks.wgsl" %}
 
 const ROWS = {{ tile.rows }};
 const QUADS = {{ tile.quads }};
@@ -38,9 +39,9 @@ fn fetch_a(stack: u32, row: Place, depth: Place, k: u32) -> Cell {
     return Cell(select(Loaded(0), cell, is_inside(k)));
 }
 
-fn fetch_b(stack: u32, k: u32, quad: u32) -> Cell {
+fn fetch_b(matrix: u32, k: u32, quad: u32) -> Cell {
     let inside = is_inside(k / 4u);
-    let cell = load4_b(stack, quad / PANEL_QUADS, select(0u, k, inside), quad % PANEL_QUADS);
+    let cell = load4_b(matrix, quad / PANEL_QUADS, select(0u, k, inside), quad % PANEL_QUADS);
     return Cell(select(Loaded(0), cell, inside));
 }
 
@@ -68,8 +69,9 @@ fn kernel(group: u32, lane: u32) {
     let top = group / {{ tiles_across }} % {{ tiles_down }} * TILE_ROWS;
     let piece = group / ({{ tiles_across }} * {{ tiles_down }});
     let stack = piece / {{ pieces }};
+    let matrix = matrix_for(stack);
     let first = piece % {{ pieces }} * {{ piece_quads }};
-    let end = min(first + {{ piece_quads }}, {{ k_quads }});
+    let end = min(first + {{ piece_quads }}, steps_for(stack, {{ k_quads }}));
     let x = lane % ACROSS;
     let y = lane / ACROSS;
 
@@ -90,7 +92,7 @@ fn kernel(group: u32, lane: u32) {
             a[n] = fetch_a(stack, rows[n], depth, start + lane % SLAB);
         }
         @unroll for (var n = 0u; n < B_LOADS; n++) {
-            b[n] = fetch_b(stack, 4u * start + n * B_STRIDE + lane / TILE_QUADS, quad);
+            b[n] = fetch_b(matrix, 4u * start + n * B_STRIDE + lane / TILE_QUADS, quad);
         }
 {% if scaled %}
         let block = start / SLAB;

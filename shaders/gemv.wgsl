@@ -2,6 +2,7 @@
 // once, for all ROWS rows. ACROSS lanes lie side by side, four columns each, and DOWN split K.
 {% from "macros/rows.wgsl" import statistics with context %}
 {% include "macros/arithmetic.wgsl" %}
+{% include "macros/stacks.wgsl" %}
 
 const ROWS = {{ tile.rows }};
 const ACROSS = {{ tile.across }};
@@ -10,6 +11,7 @@ const PANEL_QUADS = {{ panel // 4 }};
 
 alias Sums = array<Sum, ROWS>;
 struct Row { stack: u32, number: u32, mean: f32, gain: f32 }
+struct Columns { matrix: u32, panel: u32, quad: u32 }
 
 {% if norm %}
 // The rows of a are those of x, normalised. Every workgroup does that anew, to spare a dispatch.
@@ -31,11 +33,11 @@ fn cell_of_a(row: Row, k: u32) -> Cell { return load4_a(row.stack, row.number, k
 
 {% block stretch %}
 // A stretch is what a lane takes of K at a time.
-fn with_stretch(before: Sums, rows: array<Row, ROWS>, panel: u32, quad: u32, k: u32) -> Sums {
+fn with_stretch(before: Sums, rows: array<Row, ROWS>, at: Columns, k: u32) -> Sums {
     var sums = before;
     var b = Four();
     @unroll for (var part = 0u; part < 4u; part++) {
-        b[part] = load4_b(rows[0].stack, panel, 4u * k + part, quad);
+        b[part] = load4_b(at.matrix, at.panel, 4u * k + part, at.quad);
     }
     @unroll for (var r = 0u; r < ROWS; r++) {
         sums[r] = four_steps(cell_of_a(rows[r], k), b, sums[r]);
@@ -56,10 +58,13 @@ fn kernel(group: u32, lane: u32) {
         rows[r] = row_at(stack, min(top + r, {{ m }} - 1u), lane);
     }
 
+    let columns = Columns(matrix_for(stack), left / PANEL_QUADS, quad % PANEL_QUADS);
+    let stretches = steps_for(stack, {{ stretches }});
+
     // With DOWN = 1 all lanes are seen to load the same cell of a, which a CPU then does once.
     var sums = Sums();
-    for (var number = lane / ACROSS % DOWN; number < {{ stretches }}; number += DOWN) {
-        sums = with_stretch(sums, rows, left / PANEL_QUADS, quad % PANEL_QUADS, number);
+    for (var number = lane / ACROSS % DOWN; number < stretches; number += DOWN) {
+        sums = with_stretch(sums, rows, columns, number);
     }
 
 {% if tile.down == 1 %}

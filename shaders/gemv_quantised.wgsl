@@ -9,27 +9,32 @@ const CELLS_PER_WORD = 8u / BITS;
 // Codes are first masked to bytes, which GPUs turn into floats in one instruction.
 fn codes(words: vec4u, place: u32) -> vec4f {
     let bytes = (words >> vec4(place * BITS % 8u)) & vec4(((1u << BITS) - 1u) * 0x01010101u);
-    return vec4f(vec4i((bytes >> vec4(place * BITS / 8u * 8u)) & vec4(0xffu)));
+    let code = (bytes >> vec4(place * BITS / 8u * 8u)) & vec4(0xffu);
+{% if looks_up %}
+    return vec4(load_book(code.x), load_book(code.y), load_book(code.z), load_book(code.w));
+{% else %}
+    return vec4f(vec4i(code));
+{% endif %}
 }
 
 // A stretch lies in one block, so its scale and zero point are applied once, to its sum.
-fn with_stretch(before: Sums, rows: array<Row, ROWS>, panel: u32, quad: u32, number: u32) -> Sums {
+fn with_stretch(before: Sums, rows: array<Row, ROWS>, at: Columns, number: u32) -> Sums {
     let block = number / {{ block_size // depth }};
-    let zeros = load4_zeros(panel, block, quad);
-    let scales = load4_scales(panel, block, quad);
+    let zeros = load4_zeros(at.matrix, at.panel, block, at.quad);
+    let scales = load4_scales(at.matrix, at.panel, block, at.quad);
     var products = Sums();
     var a_sums = Sums();
 {% if tile.rows == 1 %}
     var fetched = array<vec4u, WORDS>();
     @unroll for (var w = 0u; w < WORDS; w++) {
-        fetched[w] = load4_b(0u, panel, number * WORDS + w, quad);
+        fetched[w] = load4_b(at.matrix, at.panel, number * WORDS + w, at.quad);
     }
     @unroll for (var w = 0u; w < WORDS; w++) {
         let words = fetched[w];
 {% else %}
     // With several rows, loading all of a stretch ahead would take too many registers.
     for (var w = 0u; w < WORDS; w++) {
-        let words = load4_b(0u, panel, number * WORDS + w, quad);
+        let words = load4_b(at.matrix, at.panel, number * WORDS + w, at.quad);
 {% endif %}
         @unroll for (var cell = 0u; cell < CELLS_PER_WORD; cell++) {
             var b = Four();

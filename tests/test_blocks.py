@@ -6,7 +6,19 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import Counting, check, check_node, one_node, parse, random, steps_of, weight_bytes
+from prepare_support import check_prepared
+from support import (
+    Counting,
+    assert_same,
+    check,
+    check_node,
+    one_node,
+    ort_oracle,
+    parse,
+    random,
+    steps_of,
+    weight_bytes,
+)
 from wgonnx import ModelError, Session
 from wgonnx.gpu.device import default_device
 from wgonnx.tensor import boxes
@@ -175,3 +187,44 @@ def test_a_tied_table_is_stored_once(family, zeros):
     feeds = [{"i": random(1, n, dtype=np.int64, low=0, high=1200)} for n in (9, 1)]
     session = check(model, *feeds, atol=1e-4)
     assert weight_bytes(session) < 1.1 * (table.nbytes + scales.nbytes + points.nbytes)
+
+
+def bitsandbytes(rows, k, n, block_size, transB=1, **options):
+    codes = random((n * k + 1) // 2, dtype=np.uint8, high=255)
+    inputs = [random(rows, k if transB else n), codes, random(-(-n * k // block_size))]
+    sizes = {"K": k, "N": n, "block_size": block_size, "transB": transB}
+    return one_node(
+        "MatMulBnb4", inputs, constants=[1, 2], domain="com.microsoft", opset=1, **sizes, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("sizes", "quant_type"),
+    [((1, 96, 37, 64), 0), ((3, 21, 5, 16), 1)],
+)
+def test_bitsandbytes(sizes, quant_type):
+    model, feeds = bitsandbytes(*sizes, quant_type=quant_type)
+    check(model, feeds, atol=1e-4)
+    check_prepared(model, feeds)
+
+
+def test_bitsandbytes_untransposed():
+    """ONNX Runtime's CPU provider departs from the definition here, so it gives the weights."""
+    model, _ = bitsandbytes(32, 32, 9, 16, quant_type=1)
+    (weights,) = ort_oracle(model).run(None, {"x0": np.eye(32, dtype=np.float32)})
+    untransposed, feeds = bitsandbytes(2, 32, 9, 16, transB=0, quant_type=1)
+    untransposed.graph.ClearField("initializer")
+    untransposed.graph.initializer.extend(model.graph.initializer)
+    assert_same(Session(untransposed).run(feeds)["y0"], feeds["x0"] @ weights.T)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_bitsandbytes_stays_packed(family, rows):
+    session = check(*bitsandbytes(rows, 128, 96, 64, quant_type=1), atol=1e-4)
+    assert weight_bytes(session) < 0.6 * 128 * 96
+
+
+def test_an_unknown_book_of_codes():
+    model, feeds = bitsandbytes(1, 32, 4, 16, quant_type=2)
+    with pytest.raises(ModelError, match="quant_type must be"):
+        Session(model).run(feeds)

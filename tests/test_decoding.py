@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import Counting, assert_same, ort_oracle, parse, random
-from wgonnx import InputError, Session
+from wgonnx import Session
 from wgonnx.runtime.faults import RECORD_BYTES
 
 LAYERS, WIDTH, WORDS, POSITIONS = 2, 64, 50, 128
@@ -135,10 +135,3 @@ def test_a_step_replays_and_moves_only_tokens_and_logits(family, fused, monkeypa
         assert (step["readbacks"], step["copies"]) == (1, 2)  # The logits and the fault flag.
         assert step["bytes read"] == 4 * WORDS + RECORD_BYTES
         assert step["bytes written"] < 4096
-
-
-def test_padding_within_a_lone_sequence_is_refused():
-    session = Session(decoder(fused=True))
-    _, *cache = session.run(feeds([3, 1, 4], EMPTY), keep=KEPT).values()
-    with pytest.raises(InputError, match="padded"):
-        session.run(feeds([1], cache) | {"mask": [[0, 1, 1, 1]]})

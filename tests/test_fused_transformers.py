@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from prepare_support import check_prepared, shapes_of
 from support import assert_same, check, check_node, one_node, ort_oracle, random
-from wgonnx import InputError, Session, UnsupportedError
+from wgonnx import InputError, Session, prepare
 
 MICROSOFT = {"domain": "com.microsoft", "opset": 1}
-HEADS, GROUPS, SIZE = 4, 2, 16
 
 
 def ints(*values):
@@ -20,77 +20,6 @@ def noise(seed, *shape):
 
 def angles(half):
     return [function(random(32, half)) for function in (np.cos, np.sin)]
-
-
-def grouped(count, past, lengths, *, packed=False, extras=(), total=None, **attributes):
-    batch = len(lengths)
-    qkv = [noise(n, batch, count, heads * SIZE) for n, heads in enumerate([HEADS, GROUPS, GROUPS])]
-    if packed:
-        qkv = [np.concatenate(qkv, -1), None, None]
-    cache = [None if past is None else noise(n, batch, GROUPS, past, SIZE) for n in (3, 4)]
-    sizes = [ints(*lengths) - 1, np.array(total or max(lengths), np.int32)]
-    return one_node(
-        "GroupQueryAttention",
-        [*qkv, *cache, *sizes, *extras],
-        outputs=3,
-        num_heads=HEADS,
-        kv_num_heads=GROUPS,
-        **MICROSOFT,
-        **attributes,
-    )
-
-
-ROTARY = {"do_rotary": 1, "extras": angles(8)}
-
-
-@pytest.mark.parametrize(
-    ("count", "past", "lengths", "options"),
-    [
-        (5, None, [5, 5], {}),
-        (5, 0, [5], ROTARY | {"packed": True, "softcap": 2.0}),
-        (1, 6, [7, 7], ROTARY | {"rotary_interleaved": 1, "scale": 0.1}),
-        (3, 4, [7], ROTARY | {"local_window_size": 3}),
-        (1, 6, [7, 4], ROTARY),
-        (1, 6, [4], {"total": 7}),
-        (1, 9, [5, 3], {"local_window_size": 2}),
-        (4, 9, [4], {}),
-        (3, 4, [7], {"local_window_size": 2**63 - 1}),
-        (1, 6, [7], {"do_rotary": 1, "extras": [*angles(8), np.array([[20]])]}),
-        (3, 4, [7], {"extras": [None] * 3 + [random(1, HEADS, 3, 7)]}),
-        (3, 4, [7], {"extras": [None] * 4 + [random(HEADS)]}),
-        (3, 0, [3], {"smooth_softmax": 1}),
-        (3, 0, [3], {"causal": 0}),
-    ],
-)
-def test_group_query_attention(count, past, lengths, options):
-    check(*grouped(count, past, lengths, **options))
-
-
-def test_a_padded_prompt_is_right_where_it_is_not_padding():
-    model, feeds = grouped(5, 0, [5, 3], **ROTARY)
-    got, want = Session(model).run(feeds)["y0"], ort_oracle(model).run(None, feeds)[0]
-    assert_same(got[0], want[0])
-    assert_same(got[1, :3], want[1, :3])
-
-
-def test_padding_beyond_the_window_stays_finite():
-    """A NaN there would be a value of the next layer, and spoil the whole sequence."""
-    model, feeds = grouped(7, 0, [7, 2], local_window_size=2)
-    got, want = Session(model).run(feeds)["y0"], ort_oracle(model).run(None, feeds)[0]
-    assert np.isfinite(got).all()
-    assert_same(got[1, :2], want[1, :2])
-
-
-def test_lengths_that_overrun_the_cache_are_refused():
-    model, feeds = grouped(1, 6, [7, 9], total=7)
-    with pytest.raises(InputError, match="seqlens_k"):
-        Session(model).run(feeds)
-
-
-def test_a_missing_feature_is_named():
-    model, feeds = grouped(1, 6, [7], qk_output=1)
-    with pytest.raises(UnsupportedError, match="qk_output"):
-        Session(model).run(feeds)
 
 
 Q, K, V = noise(0, 2, 3, 32), noise(1, 2, 5, 32), noise(2, 2, 5, 16)
@@ -112,6 +41,57 @@ FLAGS = np.array([[1, 1, 1, 1, 1], [0, 1, 1, 0, 1]], np.int32)
 )
 def test_multi_head_attention(inputs, options):
     check_node("MultiHeadAttention", inputs, num_heads=4, **MICROSOFT, **options)
+
+
+def with_typed_outputs(op, inputs, **options):
+    """ONNX Runtime cannot infer the type of `qk`."""
+    model, feeds = one_node(op, inputs, num_heads=4, **MICROSOFT, **options)
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = 1
+    return model, feeds
+
+
+TOKEN, FIXED = [x[:, :1] for x in SELF], [noise(n, 2, 4, 7, 8) for n in (3, 4)]
+BEAMS = random(1, 2, 7, dtype=np.int32, low=0, high=1)
+MASKED = "DecoderMaskedMultiHeadAttention"
+SHARED = {"past_present_share_buffer": 1, "output_qk": 1}
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "options"),
+    [
+        ("MultiHeadAttention", [*SELF, None, FLAGS, None, *FIXED, ints(2)], {"unidirectional": 1}),
+        ("MultiHeadAttention", [*TOKEN, random(96), None, None, *FIXED, ints(0), BEAMS], {}),
+        ("MultiHeadAttention", [*TOKEN, None, None, None, *FIXED, ints(6), BEAMS], {"scale": 0.2}),
+        (MASKED, [*TOKEN, FLAGS, random(1, 4, 1, 5), *FIXED, ints(4)], SHARED),
+        (MASKED, [*TOKEN, None, None, *FIXED, ints(4), ints(2), BEAMS, random(96)], SHARED),
+    ],
+)
+def test_a_fixed_cache_and_the_scores(op, inputs, options):
+    check(*with_typed_outputs(op, inputs, outputs=4, **options))
+
+
+def test_a_fixed_cache_fills_with_one_plan_until_it_is_full():
+    model, feeds = with_typed_outputs(
+        MASKED, [*TOKEN, None, None, *FIXED, ints(2)], outputs=4, **SHARED
+    )
+    steps = [feeds | {"x7": ints(n)} for n in (2, 3, 5)]
+    session = check(model, *steps)
+    assert len(session._program.executables) == 1
+    shapes = shapes_of(prepare(model))
+    assert (shapes["y1"], shapes["y3"][:3]) == ([2, 4, 7, 8], [2, 4, 1])
+    with pytest.raises(InputError, match="no room in a cache of 7"):
+        session.run(feeds | {"x7": ints(7)})
+
+
+def test_masked_attention_across_and_packed():
+    check(*with_typed_outputs(MASKED, [TOKEN[0], *FIXED, *[None] * 7, random(96)]))
+    cache = [None, None, *FIXED, ints(3)]
+    model, feeds = with_typed_outputs(MASKED, [*TOKEN, *cache], outputs=4, **SHARED)
+    packed, joined = with_typed_outputs(
+        MASKED, [np.concatenate(TOKEN, 2), None, None, *cache], **SHARED
+    )
+    assert_same(Session(packed).run(joined)["y0"], ort_oracle(model).run(None, feeds)[0])
 
 
 def test_packed_forms_of_multi_head_attention():
@@ -139,6 +119,53 @@ PROJECTION = [Q, random(32, 96) / 8, random(96)]
 )
 def test_attention(inputs, options):
     check_node("Attention", inputs, num_heads=4, constants=[1, 2], **MICROSOFT, **options)
+
+
+def test_attention_as_only_gpu_providers_have_it():
+    """A fixed cache, a square mask and rotary embedding, against the same in other ops."""
+    square = np.tril(np.ones((2, 1, 7, 7), np.int32))
+    inputs = [*PROJECTION, square, np.stack(FIXED), None, ints(2)]
+    options = {"do_rotary": 1, "rotary_embedding_dim": 4, "past_present_share_buffer": 1}
+    model, feeds = with_typed_outputs("Attention", inputs, outputs=2, **options)
+    y, present = Session(model).run(feeds).values()
+
+    def from_ort(op, inputs, **options):
+        model, feeds = with_typed_outputs(op, inputs, **options)
+        return ort_oracle(model).run(None, feeds)
+
+    q, k, v = np.split(Q @ PROJECTION[1] + PROJECTION[2], 3, -1)
+    turns = np.outer(np.arange(7), [1, 0.01]).astype(np.float32)
+    rotary = [np.array([2]), np.cos(turns), np.sin(turns)]
+    q, k = (from_ort("RotaryEmbedding", [x, *rotary], rotary_embedding_dim=4)[0] for x in (q, k))
+    inputs = [q, k, v, None, None, None, *FIXED, ints(2)]
+    want, *cache = from_ort("MultiHeadAttention", inputs, unidirectional=1, outputs=3)
+    assert_same([y, present], [want, np.stack(cache)])
+
+
+CODES = [
+    random(2, 3, 32, dtype=np.uint8, high=255),
+    random(32, 96, dtype=np.int8, low=-60, high=60),
+]
+UNIT = np.float32(0.005)
+
+
+@pytest.mark.parametrize(
+    ("rest", "options"),
+    [
+        ([UNIT, ints(3, 2), np.uint8(120), np.int8(3)], {}),
+        (
+            [random(96) / 200, FLAGS, np.uint8(99), None, np.stack(PAST)],
+            {"unidirectional": 1, "outputs": 2},
+        ),
+        ([UNIT, None, np.uint8(128), random(96, dtype=np.int8)], {"scale": 0.1}),
+    ],
+)
+def test_quantised_attention(rest, options):
+    model, feeds = with_typed_outputs(
+        "QAttention", [*CODES, random(96), UNIT, *rest], constants=[1, 2], **options
+    )
+    check(model, feeds, atol=1e-4)
+    check_prepared(model, feeds)
 
 
 @pytest.mark.parametrize(

@@ -6,20 +6,27 @@ Such a tensor gets spare capacity along the axis on which it grows, and so lies 
 
 The plan writes only the new part of each run, and whoever reads the concatenation reads this
 buffer. That the old part is there beforehand is up to `Transfers.extend`.
+
+A cache of fixed size (kernels/caches.py) is a stretch of each run, which moves along as its oldest
+positions drop out. So it too is only ever appended to, and earlier Arrays keep their values.
+
+    a window of 3, after two have dropped out:     . . a a a . . . b b b .
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wgonnx.compiler.computation import Append, Computation
+from wgonnx.kernels import caches
 from wgonnx.tensor import Dim, Out, Tensor, concat, dim, dtypes, launch_all
 from wgonnx.tensor.core import OnBehalfOf, Rewriter, postorder
 from wgonnx.tensor.joins import Concat
 from wgonnx.tensor.leaves import Input
+from wgonnx.tensor.primitives import Call
 
 MAX_SPARE_POSITIONS = 256
 """A cache moves once in so many tokens. Attention reads all of it for each, so that is cheap."""
@@ -30,45 +37,100 @@ PER_DISPATCH = 2
 """A layer's keys and values go together."""
 
 
+@dataclass(frozen=True)
+class _Growth:
+    """An output that is `whole` without the positions that are `dropped`."""
+
+    whole: Tensor
+    """The first `count` positions of `old`, and then what is new."""
+    old: Input
+    axis: int
+    count: Dim
+    first: Dim = 0
+    """The positions that have dropped out in earlier runs."""
+    dropped: Dim = 0
+
+    @property
+    def runs(self) -> Dim:
+        return dim.product(self.whole.shape[: self.axis])
+
+    def bytes(self, positions: Dim, *, halved: bool = False) -> Dim:
+        """How much of a run so many take."""
+        size = 2 if halved else dtypes.on_device(self.old.dtype).itemsize
+        return positions * dim.product(self.whole.shape[self.axis + 1 :]) * size
+
+    @property
+    def granule(self) -> int:
+        """The capacity is a multiple of this. Tensors of one shape agree on it."""
+        positions = MAX_SPARE_BYTES // dim.hint(self.runs * self.bytes(1))
+        return min(1 << positions.bit_length() >> 1, MAX_SPARE_POSITIONS)
+
+    @property
+    def begin(self) -> Dim:
+        """Where in a run `whole` lies. A window moves along, and is then copied to the front."""
+        return self.first % self.granule
+
+    @property
+    def end(self) -> Dim:
+        return self.begin + self.whole.shape[self.axis]
+
+    @property
+    def capacity(self) -> Dim:
+        return dim.ceil_div(self.end, self.granule) * self.granule
+
+
 def in_place(work: Computation) -> Computation:
     """Puts its whole buffer in the place of each kept output that can grow."""
     outputs = work.outputs
-    growing = {outputs[number] for number in work.kept if _can_grow(outputs[number])}
-    if not growing:
+    growths = {x: found for x in (outputs[n] for n in work.kept) if (found := _growth(x))}
+    if not growths:
         return work
     rewrite = Rewriter(lambda x: x)
     buffers: dict[Tensor, Tensor] = {}
     appends, wide = [], set()
-    for group in _groups(outputs, growing):
+    for group in _groups(outputs, growths):
         with OnBehalfOf(tuple(name for x in group for name in x.origin)):
-            news = [concat(rewrite(x.sources[1:]), x.along) for x in group]
-            for x, buffer in zip(group, _appended(group[0], news), strict=True):
-                old, axis, number = x.sources[0], x.along, outputs.index(x)
-                assert isinstance(old, Input)
+            axis = growths[group[0]].axis
+            news = [concat(rewrite(growths[x].whole.sources[1:]), axis) for x in group]
+            for x, buffer in zip(group, _appended(growths[group[0]], news), strict=True):
+                growth, number = growths[x], outputs.index(x)
+                whole, old, begin = growth.whole, growth.old, growth.begin
                 buffers[x] = buffer
-                rewrite.substitute(x, buffer.slice(axis, 0, x.shape[axis]))
-                ends = (_bytes(y, axis, old.halved) for y in (old, x, buffer))
-                appends.append(Append(number, old.number, _runs(x), *ends))
+                rewrite.substitute(whole, buffer.slice(axis, begin, whole.shape[axis]))
+                marks = begin, begin + growth.count, begin + growth.dropped, growth.end
+                ends = (growth.bytes(n, halved=old.halved) for n in (*marks, growth.capacity))
+                appends.append(Append(number, old.number, growth.runs, *ends))
                 wide |= set() if old.halved else {number}
     outputs = tuple(map(buffers.get, outputs, rewrite(outputs)))
     return replace(work, outputs=outputs, appends=tuple(appends), halved=work.halved - wide)
 
 
-def _can_grow(x: Tensor) -> bool:
-    if not isinstance(x, Concat) or not isinstance(old := x.sources[0], Input) or old.on_host:
-        return False
-    writable = not old.halved or dim.multiple_of(dim.product(x.shape[x.along + 1 :]), 4)
-    return writable and _granule(x) > 1 and _runs(x) <= MAX_RUNS
+def _growth(x: Tensor) -> _Growth | None:
+    """How it continues an Array, if that can happen in place."""
+    match x:
+        case Concat(sources=(Input() as old, *_)):
+            growth = _Growth(x, old, x.along, old.shape[x.along])
+        case Call(
+            primitive=caches.retention, sources=(Call(sources=(Input() as old, new)) as whole,)
+        ) if new.size > 0:
+            growth = _Growth(whole, old, caches.AXIS, **whole.options, dropped=x.options["dropped"])
+        case _:
+            return None
+    writable = not old.halved or dim.multiple_of(dim.product(x.shape[growth.axis + 1 :]), 4)
+    fits = writable and not old.on_host and growth.granule > 1 and growth.runs <= MAX_RUNS
+    return growth if fits else None
 
 
-def _groups(outputs: Sequence[Tensor], growing: Collection[Tensor]) -> list[list[Concat]]:
+def _groups(outputs: Sequence[Tensor], growths: Mapping[Tensor, _Growth]) -> list[list[Tensor]]:
     """Those that are alike and do not depend on each other, each group after all that it needs."""
+    wholes = {growth.whole for growth in growths.values()}
     depths: dict[Tensor, int] = {}
-    alike: dict[tuple[Any, ...], list[Concat]] = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[Tensor]] = defaultdict(list)
     for x in postorder(outputs):
-        depths[x] = max((depths[source] for source in x.sources), default=0) + (x in growing)
-        if isinstance(x, Concat) and x in growing:
-            alike[depths[x], x.shape, x.dtype, x.along, x.sources[0].shape].append(x)
+        depths[x] = max((depths[source] for source in x.sources), default=0) + (x in wholes)
+        if growth := growths.get(x):
+            place = growth.axis, growth.count, growth.first
+            alike[depths[x], growth.whole.shape, x.dtype, place].append(x)
     return [
         alike[key][start : start + PER_DISPATCH]
         for key in sorted(alike, key=lambda key: key[0])
@@ -76,26 +138,11 @@ def _groups(outputs: Sequence[Tensor], growing: Collection[Tensor]) -> list[list
     ]
 
 
-def _runs(x: Concat) -> Dim:
-    return dim.product(x.shape[: x.along])
-
-
-def _bytes(x: Tensor, axis: int, halved: bool = False) -> Dim:
-    """How much of a buffer the axes from this one on take."""
-    return dim.product(x.shape[axis:]) * (2 if halved else dtypes.on_device(x.dtype).itemsize)
-
-
-def _granule(x: Concat) -> int:
-    """The capacity is a multiple of this. Tensors of one shape agree on it."""
-    positions = MAX_SPARE_BYTES // dim.hint(_runs(x) * _bytes(x, x.along + 1))
-    return min(1 << positions.bit_length() >> 1, MAX_SPARE_POSITIONS)
-
-
-def _appended(x: Concat, news: Sequence[Tensor]) -> list[Tensor]:
-    """A buffer for each new part of a concatenation like `x`."""
-    axis, granule = x.along, _granule(x)
+def _appended(growth: _Growth, news: Sequence[Tensor]) -> list[Tensor]:
+    """A buffer for each new part of a growth like this."""
+    x, axis = growth.whole, growth.axis
     shape = list(x.shape)
-    shape[axis] = dim.ceil_div(shape[axis], granule) * granule
+    shape[axis] = growth.capacity
     position = dim.product(shape[axis + 1 :])
     if by_fours := dtypes.fills_quads(x.dtype, position):
         position //= 4
@@ -105,11 +152,11 @@ def _appended(x: Concat, news: Sequence[Tensor]) -> list[Tensor]:
     length = news[0].shape[axis] * position
     buffers = launch_all(
         "append.wgsl",
-        items=_runs(x) * length,
-        cache=x.sources[0].details,  # Or launches with the same new parts would be merged.
+        items=growth.runs * length,
+        cache=growth.old.details,  # Or launches with the same new parts would be merged.
         count=len(news),
         by_fours=by_fours,
-        start=x.sources[0].shape[axis] * position,
+        start=(growth.begin + growth.count) * position,
         length=length,
         pitch=shape[axis] * position,
         **tensors,

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wgonnx.compiler.guards import Guards, ValueGuard, content_of, signs
+from wgonnx.compiler.guards import Guards, ValueGuard, content_of, is_all_ones, signs
 from wgonnx.compiler.pauses import EditSequence
 from wgonnx.compiler.signature import Argument, Fixed, Signature
-from wgonnx.tensor import Dim, Tensor, Value, dim, dtypes, resolver, sizes
+from wgonnx.kernels.reduce import reduction
+from wgonnx.tensor import Dim, Tensor, Value, dim, dtypes, resolver, sizes, views
+from wgonnx.tensor.casts import is_cast
 from wgonnx.tensor.core import ORIGIN, Rewriter, postorder
+from wgonnx.tensor.elementwise import Map
+from wgonnx.tensor.functions import add
 from wgonnx.tensor.launches import Launch
 from wgonnx.tensor.leaves import MAX_SIZES, Input
 from wgonnx.tensor.primitives import Call
 from wgonnx.tensor.sequences import HeldSequence
+
+MAX_LOOKS = 8
+"""How many steps back to look for a common value."""
 
 
 class Arguments:
@@ -44,7 +52,7 @@ class Arguments:
             return x
         if x.number not in self._as_symbols:
             values = self._arrays[x.number].ravel().tolist()
-            self._guards.on_values.append(ValueGuard(x.number, signs(values), False, ORIGIN.get()))
+            self._guards.on_values.append(ValueGuard(x.number, signs(values), None, ORIGIN.get()))
             symbol = self._guards.symbol
             elements = [n if abs(n) < 2 else symbol("n", abs(n)) * (n // abs(n)) for n in values]
             shape = [int(size) for size in x.shape]
@@ -55,8 +63,15 @@ class Arguments:
         """The elements of an argument on the host. The plan then holds for these alone."""
         assert is_on_host(x)
         array = self._arrays[x.number].reshape([int(size) for size in x.shape])  # Pins the shape.
-        self._guards.on_values.append(ValueGuard(x.number, content_of(array), True, ORIGIN.get()))
+        self._summary(x, content_of)
         return array.copy()
+
+    def _summary(self, x: Input, summary: Callable[[NDArray[Any]], object]) -> object:
+        """The plan then holds for those arguments on which it is the same."""
+        guards, found = self._guards.on_values, summary(self._arrays[x.number])
+        if not any(guard.argument == x.number and guard.summary is summary for guard in guards):
+            guards.append(ValueGuard(x.number, found, summary, ORIGIN.get()))
+        return found
 
     def worked_out(self, x: Tensor) -> Tensor:
         """`x` with its elements, if they follow from small integer feeds. That saves a wait."""
@@ -69,6 +84,31 @@ class Arguments:
                 return x
         (known,) = Rewriter(self.symbolic)([x])
         return x if known.elements is None else known
+
+    def common_value(self, x: Tensor, looks: int = MAX_LOOKS) -> Tensor | None:
+        """As a scalar, the value that all elements of `x` have, if that takes no wait to know.
+
+        Decoders add up their attention mask, so a sum is known where the mask is all ones.
+        """
+        if dtypes.is_whole(x.dtype) and dim.hint(x.size) <= MAX_SIZES:
+            x = self.worked_out(x)
+        if x.elements is not None:
+            is_even = x.size > 0 and all(each == x.elements.flat[0] for each in x.elements.flat)
+            return x.flatten().at(0, 0) if is_even else None
+        if isinstance(x, Call) and x.primitive is reduction and x.options["function"] is add:
+            (mask,) = x.sources
+            count = dim.product(mask.shape[axis] for axis in x.options["axes"])
+            while isinstance(mask, views.Mapping) or is_cast(mask):
+                (mask,) = mask.sources
+            is_full = is_on_host(mask) and self._summary(mask, is_all_ones)
+            return sizes(count).cast(x.dtype) if is_full else None
+        if not looks or not (isinstance(x, views.Mapping) or type(x) is Map):
+            return None
+        values = [self.common_value(source, looks - 1) for source in x.sources]
+        known = [value for value in values if value is not None]
+        if len(known) < len(values):
+            return None
+        return x.function(*known) if isinstance(x, Map) else known[0]
 
 
 def is_on_host(x: Tensor) -> TypeGuard[Input]:

@@ -24,7 +24,7 @@ from wgonnx.errors import Detour, MisfitError, WgonnxError
 from wgonnx.model import Graph, Node
 from wgonnx.tensor import Dim, Tensor, Value, constant, dim
 from wgonnx.tensor.leaves import Sizes
-from wgonnx.tensor.queries import Loop, ResultType, pinned, resolving
+from wgonnx.tensor.queries import Loop, ResultType, only_element, pinned, resolving
 
 ANSWER = "\0answer "
 """Begins the names under which a node's answers wait in scope. No ONNX value is named so."""
@@ -101,6 +101,9 @@ class _Capture(Tracer):
         known = self._arguments.symbolic(self._downloaded(known, known.elements is None))
         assert known.elements is not None
         return list(known.elements.ravel().tolist())
+
+    def common_value(self, x: Tensor) -> Dim | None:
+        return only_element(self._arguments.common_value(x))
 
     def array(self, x: Tensor) -> NDArray[Any]:
         x = self._downloaded(x, x.elements is None and not is_on_host(x))

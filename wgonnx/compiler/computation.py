@@ -9,13 +9,15 @@ from wgonnx.tensor import Dim, Tensor
 
 
 class Append(NamedTuple):
-    """Output number `output` continues the argument `argument`. The last three are bytes
-    of each run."""
+    """Output number `output` continues the argument `argument`. The last five are bytes of each
+    run: the argument lies from `begin` to `start`, and the output from `shown` to `stop`."""
 
     output: int
     argument: int
     runs: Dim
+    begin: Dim
     start: Dim
+    shown: Dim
     stop: Dim
     pitch: Dim
 

@@ -60,6 +60,9 @@ class _Zeros:
     def integers(self, x: Tensor) -> list[Dim]:
         return [0] * int(x.size)
 
+    def common_value(self, x: Tensor) -> Dim | None:
+        return None
+
     def array(self, x: Tensor) -> NDArray[Any]:
         return np.full([int(size) for size in x.shape], "" if x.dtype.hasobject else 0, x.dtype)
 

@@ -31,17 +31,17 @@ Answer: TypeAlias = tuple[bool, tuple[str, ...]]
 
 
 class ValueGuard(NamedTuple):
-    """A plan's dependence on the elements of an argument: on their `signs`, or on all of them."""
+    """A plan's dependence on the elements of an argument: on a `summary`, or on their `signs`."""
 
     argument: int
     expected: object
-    is_exact: bool
+    summary: Callable[[NDArray[Any]], object] | None
     origin: tuple[str, ...]
 
     def accepts(self, array: NDArray[Any], symbols: list[int]) -> bool:
         """Whether the plan holds for these elements. Adds the symbols that they define."""
-        if self.is_exact:
-            return content_of(array) == self.expected
+        if self.summary:
+            return self.summary(array) == self.expected
         values = array.ravel().tolist()
         symbols += [abs(value) for value in values if abs(value) >= 2]
         return signs(values) == self.expected
@@ -54,6 +54,10 @@ def signs(values: Iterable[int]) -> list[int]:
 
 def content_of(array: NDArray[Any]) -> object:
     return tuple(array.flat) if array.dtype == object else array.tobytes()
+
+
+def is_all_ones(array: NDArray[Any]) -> bool:
+    return bool((array == 1).all())
 
 
 class Guards:

@@ -28,7 +28,7 @@ from wgonnx.tensor import (
     maths,
     where,
 )
-from wgonnx.tensor.dtypes import FLOAT32
+from wgonnx.tensor.dtypes import FLOAT32, DType
 from wgonnx.tensor.joins import require_same_type
 from wgonnx.tensor.leaves import Hole
 from wgonnx.text import shape_text
@@ -46,14 +46,17 @@ def attention(
     adjust: Callable[[Tensor], Tensor] = lambda scores: scores,
     *,
     zero_if_masked: bool = False,
+    widens: bool = False,
 ) -> Tensor:
     """`softmax(adjust(q @ k.T)) @ v` for [..., heads, positions, size] tensors.
 
     `k` and `v` may have fewer heads than `q`, each serving a group of neighbouring ones. `adjust`
     must be elementwise. A row whose scores are all minus infinity gives NaN, or else zero.
+    If it `widens`, `k` and `v` are cast to the type of `q` as they are read, and need no copy.
     """
-    require_same_type([q, k])
-    are_floats = dtypes.is_float(q.dtype) and dtypes.is_float(v.dtype)
+    require_same_type([q] if widens else [q, k])
+    dtype = q.dtype if widens else v.dtype
+    are_floats = dtypes.is_float(q.dtype) and dtypes.is_float(dtype)
     require(are_floats and min(q.rank, k.rank, v.rank) >= 2, "it takes float matrices")
     k, v = for_each_head(k, q), for_each_head(v, q)
     shapes = f"{shape_text(q.shape)}, keys {shape_text(k.shape)} and values {shape_text(v.shape)}"
@@ -62,13 +65,21 @@ def attention(
     stacks = broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
     shape = (*stacks, q.shape[-2], k.shape[-2])
     if not can_fuse(q, v):
+        k, v = k.cast(q.dtype), v.cast(dtype)
         weights = softmax(adjust(matmul(q, k.swap(-1, -2))), [-1]).cast(v.dtype)
         return matmul(where(maths.is_nan(weights), 0, weights) if zero_if_masked else weights, v)
     scores = adjust(Hole(shape, q.dtype))
     require_fit(scores.shape == shape, f"the mask does not fit scores of shape {shape_text(shape)}")
     q, k, v = (x.expand([*stacks, *x.shape[-2:]]) for x in (q, k, v))
     return fused(
-        [*shape[:-1], v.shape[-1]], v.dtype, q, k, v, scores, zero_if_masked=zero_if_masked
+        [*shape[:-1], v.shape[-1]],
+        dtype,
+        q,
+        k,
+        v,
+        scores,
+        result=dtype,
+        zero_if_masked=zero_if_masked,
     )
 
 
@@ -88,11 +99,18 @@ def for_each_head(x: Tensor, q: Tensor) -> Tensor:
 
 @Primitive
 def fused(
-    target: Target, q: Tensor, k: Tensor, v: Tensor, scores: Tensor, *, zero_if_masked: bool
+    target: Target,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scores: Tensor,
+    *,
+    result: DType,
+    zero_if_masked: bool,
 ) -> Tensor:
     shape = (*q.shape[:-1], v.shape[-1])
     if k.shape[-2] == 0:
-        return full(shape, 0, v.dtype)
+        return full(shape, 0, result)
     stacks, heads = dim.product(q.shape[:-3]), dim.product(q.shape[-3:-2])
     q, k, v, scores = (x.reshape([stacks, heads, *x.shape[-2:]]) for x in (q, k, v, scores))
     queries, length = scores.shape[-2:]
@@ -106,19 +124,22 @@ def fused(
     pieces = 1 if most is None else dim.ceil_div(length, piece_length)
     key_quads = dim.ceil_div(key_quads, variant.granule) * variant.granule
     reach = reach_of(scores)
+    reread = [
+        name for name, x, read_as in (("k", k, q.dtype), ("v", v, result)) if x.dtype == read_as
+    ]
     # Models join the heads next, so they are written side by side.
-    y = Out([stacks, queries, heads, v.shape[-1]], v.dtype)
+    y = Out([stacks, queries, heads, v.shape[-1]], result)
     sums = launch(
         variant.template,
         workgroups=stacks * key_heads * blocks * pieces,
         lanes=variant.lanes,
-        reread=["k", "v", "q"] if isinstance(variant, Tiled) else ["k", "v"],
+        reread=[*reread, "q"] if isinstance(variant, Tiled) else reread,
         unbaked=["one"] if isinstance(variant, Tiled) and variant.rolled else [],
         work=scores.size * 4 * (key_quads + value_quads),
         in_range=True,
         q=q.pad_to(-1, 4 * key_quads),
-        k=k.slice(1, 0, key_heads, group).pad_to(-1, 4 * key_quads),
-        v=v.slice(1, 0, key_heads, group),
+        k=k.slice(1, 0, key_heads, group).pad_to(-1, 4 * key_quads).cast(q.dtype),
+        v=v.slice(1, 0, key_heads, group).cast(result),
         scores=scores,
         reach=reach,
         y=y if most is None else Out([*y.shape[:3], most, 4 * value_quads + 4], FLOAT32),

@@ -39,21 +39,35 @@ def in_stacks(a: Tensor, panels: Tensor) -> tuple[Shape, Tensor, Tensor]:
 
 
 def gemm(
-    target: Target, a: Tensor, panels: Tensor, n: Dim, is_packed: bool, *, dots: bool = False
+    target: Target,
+    a: Tensor,
+    panels: Tensor,
+    n: Dim,
+    is_packed: bool,
+    *,
+    dots: bool = False,
+    chosen: Tensor | None = None,
 ) -> Tensor:
     """[stack, m, k] times [stack, panel, k, 32], of whose columns `n` count.
 
-    With `dots`, both hold words of four signed bytes along K, and the result is int32.
+    With `dots`, both hold words of four signed bytes along K, and the result is int32. With
+    `chosen`, each stack of `a` picks its own of `panels`: see `choosing`.
     """
     stacks, m, k = a.shape
     name = "integer gemm" if dots else "gemm"
     tile = target.choose(name, [stacks, m, k, n], tiles(target, stacks, m, k, n))
     arithmetic = "dots" if dots else _arithmetic(target, tile, a.dtype)
     common: dict[str, Any] = {"arithmetic": arithmetic, "reread": [] if is_packed else ["b"]}
+    common |= choosing(chosen, panels)
     y = Out([stacks, m, n], INT32 if dots else a.dtype)
     if isinstance(tile, Team):
         return gemv("gemv.wgsl", target, tile, a, panels, y, stretches=k // 4, **common)
     return tiled(tile, a, panels, y, **common)
+
+
+def choosing(chosen: Tensor | None, panels: Tensor) -> dict[str, Any]:
+    """The arguments for macros/stacks.wgsl. A stack that chooses past the last matrix is idle."""
+    return {} if chosen is None else {"chosen": chosen.stored(), "matrices": panels.shape[0]}
 
 
 def _arithmetic(target: Target, tile: Tile, dtype: DType) -> str:

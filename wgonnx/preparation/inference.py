@@ -282,6 +282,9 @@ class _Call:
             elements[x] = symbols
         return symbols
 
+    def common_value(self, x: Tensor) -> Dim | None:
+        return None
+
     def array(self, x: Tensor) -> NDArray[Any]:
         if isinstance(x, Constant):
             return x.weight.read()

@@ -68,18 +68,27 @@ class Transfers:
                 done += count
             offset += length
 
-    def copied(self, value: OnDevice, sizes: Sequence[int], spare: Capacity | None = None) -> Lease:
-        """The value in new buffers of these sizes, with this spare capacity or none."""
+    def copied(self, value: OnDevice, sizes: Sequence[int]) -> Lease:
+        """The value in new buffers of these sizes, with no gaps."""
+        runs = spare.gaps.runs if (spare := value.lease.capacity) else 1
+        length = value.bytes // runs
+        return Lease(self._runs(value, sizes, runs, 0, length, length), halved=value.lease.halved)
+
+    def _runs(
+        self, value: OnDevice, sizes: Sequence[int], runs: int, begin: int, end: int, pitch: int
+    ) -> tuple[Buffer, ...]:
+        """New buffers, in which these bytes of each run hold how that run of the value begins."""
         old, buffers = value.lease, self.buffers(sizes)
-        self.poison(buffers)
-        runs = layout.gaps.runs if (layout := spare or old.capacity) else 1
         if old.capacity and old.capacity.gaps.runs != runs:
             old = self.copied(value, self.split(value.bytes))
-        length = value.bytes // runs
-        source_pitch, pitch = (c.gaps.pitch if c else length for c in (old.capacity, spare))
-        for run in range(runs):
-            self.copy(old.buffers, buffers, run * pitch, length, run * source_pitch)
-        return Lease(buffers, spare, halved=old.halved)
+        old_pitch = old.capacity.gaps.pitch if old.capacity else value.bytes // runs
+        first, last = old.span or (0, old_pitch)
+        if last - first >= end - begin:  # Otherwise the zeros of new buffers are wanted.
+            self.poison(buffers)
+        length = min(last - first, end - begin)
+        for run in range(runs if length else 0):
+            self.copy(old.buffers, buffers, run * pitch + begin, length, run * old_pitch + first)
+        return buffers
 
     def plain(self, value: OnDevice) -> Lease:
         """The value as shaders expect it: with no gaps, and split where this target splits."""
@@ -90,12 +99,17 @@ class Transfers:
             return lease
         return self.copied(value, self.split(size))
 
-    def extend(self, value: OnDevice, runs: int, start: int, stop: int, pitch: int) -> Lease:
-        """Buffers that hold the value, and in which a plan may fill these bytes of each run."""
-        spare, gaps = value.lease.capacity, (runs, pitch, self._part_bytes)
-        if spare and spare.gaps == gaps and spare.claim(start, stop):
-            return value.lease
-        return self.copied(value, self.split(runs * pitch), Capacity(Gaps(*gaps), stop))
+    def extend(
+        self, value: OnDevice, runs: int, begin: int, start: int, shown: int, stop: int, pitch: int
+    ) -> Lease:
+        """Buffers that hold the value, and in which a plan may go on with it: see `Append`."""
+        old, gaps = value.lease, (runs, pitch, self._part_bytes)
+        buffers, spare = old.buffers, old.capacity
+        fits = spare and spare.gaps == gaps and old.span == (begin, start)
+        if not (spare and fits and spare.claim(start, stop)):
+            buffers = self._runs(value, self.split(runs * pitch), runs, begin, start, pitch)
+            spare = Capacity(Gaps(*gaps), stop)
+        return Lease(buffers, spare, halved=old.halved, span=(shown, stop))
 
     def resident(self, leaf: OnHost | OnDevice | Fixed) -> OnDevice:
         """The value in buffers that the user cannot write to."""

@@ -46,13 +46,13 @@ class Gaps(NamedTuple):
 
 
 class Capacity:
-    """Spare capacity in gaps. Caches that share a buffer are prefixes of one another, so only the
-    longest may grow."""
+    """Spare capacity in gaps. Caches that share a buffer are stretches of one history, so only
+    the latest may grow."""
 
     def __init__(self, gaps: Gaps, filled: int) -> None:
         self.gaps = gaps
         self._ends = {filled: True}
-        """Where the longest ends. One `pop` takes it, so two threads cannot both succeed."""
+        """Where the latest ends. One `pop` takes it, so two threads cannot both succeed."""
 
     def claim(self, start: int, stop: int) -> bool:
         """Take these bytes of each run, unless another cache has grown into them."""
@@ -72,6 +72,8 @@ class Lease:
     """Whether they hold float16 at two bytes an element, and not in a word each."""
     shared: bool = False
     """Whether the user holds the buffer too, and so may have mapped or destroyed it."""
+    span: tuple[int, int] | None = None
+    """With a capacity, the bytes of each run that hold the tensor. Any rest of it is zeros."""
 
     def detach(self) -> None:
         """Never use these buffers again, so that their memory goes when the lease does."""

@@ -112,6 +112,16 @@ def quantised() -> Cases:
 
 
 @family
+def experts() -> Cases:
+    for tokens in (2, 67):
+        inputs = [reals(tokens, 37), reals(tokens, 3), reals(3, 19, 37), None, reals(3, 37, 19)]
+        attributes = {"k": 1, "normalize_routing_weights": 1}
+        yield Case(
+            "com.microsoft.MoE", inputs, attributes, stored=[2, 4], formula=formulas.top_expert
+        )
+
+
+@family
 def convolution() -> Cases:
     x, same = reals(1, 6, 9, 11), {"pads": [1, 1, 1, 1]}
     yield Case("Conv", [x, reals(7, 6, 3, 3), reals(7)], same, stored=[1, 2])

@@ -14,6 +14,13 @@ def four_bit_product(a: Array, codes: Array, scales: Array) -> list[Array]:
     return [a @ weights.reshape(len(codes), -1).T]
 
 
+def top_expert(x: Array, logits: Array, up: Array, _: None, down: Array) -> list[Array]:
+    """MoE with one expert for each token, whose share is normalised to 1."""
+    chosen = logits.argmax(1)
+    inner = np.maximum(np.einsum("tnk,tk->tn", up[chosen], x), 0)
+    return [np.einsum("tnk,tk->tn", down[chosen], inner)]
+
+
 def half_product(a: Array, b: Array) -> list[Array]:
     """MatMul of float16, summed in float32."""
     return [(a.astype(np.float32) @ b).astype(a.dtype)]

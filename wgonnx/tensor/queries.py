@@ -71,6 +71,9 @@ class Resolver(Protocol):
     def integers(self, x: Tensor) -> list[Dim]:
         """The elements of an integer or bool tensor, as symbols where they may vary."""
 
+    def common_value(self, x: Tensor) -> Dim | None:
+        """The value that all these integers have, if it is known without waiting for the GPU."""
+
     def array(self, x: Tensor) -> NDArray[Any]:
         """The elements of any tensor. The plan then holds for these values alone."""
 

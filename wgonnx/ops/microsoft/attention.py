@@ -1,19 +1,21 @@
-"""Attention, MultiHeadAttention and RotaryEmbedding, in ONNX Runtime's own forms."""
+"""MultiHeadAttention, its form for one token, and RotaryEmbedding, in ONNX Runtime's own forms."""
 
 from __future__ import annotations
 
 import math
 
+import ml_dtypes
+
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.attention import attention
 from wgonnx.kernels.matmul import matmul
 from wgonnx.ops.attention import RotaryEmbedding, join_heads, scale_scores, split_heads
-from wgonnx.ops.attributes import Ints
-from wgonnx.ops.checks import require_rank
+from wgonnx.ops.attributes import Size
+from wgonnx.ops.checks import in_range, require_rank
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.refusals import refuse_features
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Dim, Tensor, arange, concat, coordinates, stack, where
+from wgonnx.tensor import Dim, Tensor, arange, concat, coordinates, where
 from wgonnx.tensor.dtypes import FLOAT32, INT32
 from wgonnx.text import shape_text
 
@@ -61,25 +63,39 @@ def MultiHeadAttention(
     attention_bias: Tensor | None = None,
     past_key: Tensor | None = None,
     past_value: Tensor | None = None,
+    past_sequence_length: Size | None = None,
+    cache_indirection: Tensor | None = None,
     *,
     num_heads: int,
     scale: float = 0.0,
     unidirectional: int = 0,
     mask_filter_value: float = -10000.0,
+    outputs: int = 3,
 ) -> tuple[Tensor, ...]:
-    """Limits: no `past_sequence_length`, `cache_indirection` or `qk`."""
+    """Host: `past_sequence_length`."""
     q, k, v = _unpacked_heads(query, key, value, num_heads)
     if bias is not None:
-        parts = _sections(bias.flatten(), [num_heads * x.shape[3] for x in (q, k, v)])
+        parts = sections(bias.flatten(), [num_heads * x.shape[3] for x in (q, k, v)])
         q_bias, k_bias, v_bias = (part.reshape([num_heads, 1, -1]) for part in parts)
         q += q_bias
         if key is None or key.rank != 4:  # Keys that come head by head have their bias already.
             k, v = k + k_bias, v + v_bias
+    require((past_key is None) == (past_value is None), "past_key and past_value come together")
     past: Dim = 0
+    present = k, v
     if past_key is not None and past_value is not None:
-        k, v, past = concat([past_key, k], 2), concat([past_value, v], 2), past_key.shape[2]
+        require_rank(past_key, "past_key", 4)
+        past = past_key.shape[2] if past_sequence_length is None else past_sequence_length
+        length = past + k.shape[2]
+        present = (
+            continued(past_key, k, past_sequence_length),
+            continued(past_value, v, past_sequence_length),
+        )
+        k, v = (x.slice(2, 0, length) for x in present)
+        if cache_indirection is not None:
+            k, v = (_along_beams(x, cache_indirection, past) for x in (k, v))
 
-    def adjust(raw: Tensor) -> Tensor:
+    def adjust(raw: Tensor, hidden: float = -math.inf) -> Tensor:
         scores = scale_scores(raw, scale or None, q)
         if attention_bias is not None:
             scores += attention_bias.cast(FLOAT32).expand(scores.shape)
@@ -87,10 +103,92 @@ def MultiHeadAttention(
             scores = where(_unpadded(key_padding_mask, scores), scores, scores + mask_filter_value)
         if unidirectional and q.shape[2] > 1:
             _, _, row, column = coordinates(scores.shape)
-            scores = where(column <= row + past, scores, -math.inf)
+            scores = where(column <= row + past, scores, hidden)
         return scores
 
-    return join_heads(attention(q, k, v, adjust)), k, v
+    results = join_heads(attention(q, k, v, adjust)), *present
+    if outputs < 4:
+        return results
+    lowest = float(ml_dtypes.finfo(q.dtype).min)
+    return *results, adjust(matmul(q, k.swap(2, 3)), lowest).cast(q.dtype)
+
+
+@op(domain=DOMAIN)
+def DecoderMaskedMultiHeadAttention(
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    mask_index: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_sequence_length: Size | None = None,
+    beam_width: Tensor | None = None,
+    cache_indirection: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    output_qk: int = 0,
+    outputs: int,
+) -> tuple[Tensor, ...]:
+    """Limits: `past_key` is laid out like `past_value`, as on ONNX Runtime's CPU provider. The
+    shape of `cache_indirection` gives the number of beams.
+
+    Host: `past_sequence_length`.
+    """
+    require_rank(query, "the query", 3)
+    if key is None and value is None:
+        query, key, value = sections(query, [query.shape[2] // 3] * 3)
+    is_fixed = past_present_share_buffer and past_key is not None
+    fault = "past_present_share_buffer needs past_sequence_length"
+    require(not is_fixed or past_sequence_length is not None, fault)
+    return MultiHeadAttention(
+        query,
+        key,
+        value,
+        bias,
+        mask_index,
+        attention_bias,
+        past_key,
+        past_value,
+        past_sequence_length if is_fixed else None,
+        cache_indirection,
+        num_heads=num_heads,
+        scale=scale,
+        mask_filter_value=mask_filter_value,
+        outputs=outputs,
+    )
+
+
+def continued(cache: Tensor, new: Tensor, filled: Dim | None) -> Tensor:
+    """A cache [..., positions, size] that grows, or a fixed one of which so much is `filled`."""
+    if filled is None:
+        return concat([cache, new], -2)
+    require(cache.rank == new.rank, f"the past has the shape {shape_text(cache.shape)}")
+    room, end = cache.shape[-2], filled + new.shape[-2]
+    fault = f"past_sequence_length is {filled}, which leaves no room in a cache of {room} positions"
+    require_fit(filled >= 0, f"past_sequence_length is {filled}")
+    require_fit(end <= room, fault)
+    return concat([cache.slice(-2, 0, filled), new, cache.slice(-2, end, room - end)], -2)
+
+
+def _along_beams(x: Tensor, origins: Tensor, past: Dim) -> Tensor:
+    """Each beam's own history: `origins` says which beam of its batch wrote each past position."""
+    require_rank(origins, "cache_indirection", 3)
+    batch, beams, room = origins.shape
+    fits = batch * beams == x.shape[0] and room >= past
+    require_fit(
+        fits, f"cache_indirection of shape {shape_text(origins.shape)} does not fit the past"
+    )
+    if beams == 1 or past == 0:
+        return x
+    row, head, place, feature = coordinates(x.shape)
+    writers = in_range(origins.slice(2, 0, past), beams) + arange(batch).append_axes(2) * beams
+    writers = writers.reshape([x.shape[0], 1, past, 1]).pad_to(2, x.shape[2])
+    return x.pick(where(place < past, writers, row), head, place, feature)
 
 
 def _unpacked_heads(
@@ -120,52 +218,7 @@ def _unpadded(mask: Tensor, scores: Tensor) -> Tensor:
     return inside & (key >= bounds.slice(0, batch, batch)) if mask.size == 2 * batch else inside
 
 
-@op(name="Attention", domain=DOMAIN)
-def projected_attention(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    mask_index: Tensor | None = None,
-    past: Tensor | None = None,
-    attention_bias: Tensor | None = None,
-    *,
-    num_heads: int,
-    qkv_hidden_sizes: Ints = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
-    mask_filter_value: float = -10000.0,
-    do_rotary: int = 0,
-    rotary_embedding_dim: int = 0,
-    past_present_share_buffer: int = 0,
-    outputs: int,
-) -> tuple[Tensor, ...]:
-    """Limits: no `do_rotary`, `past_present_share_buffer` or 4-D mask."""
-    refuse_features(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
-    query, key, value = _sections(projected, [*qkv_hidden_sizes] or [weights.shape[-1] // 3] * 3)
-    y, k, v = MultiHeadAttention(
-        query,
-        key,
-        value,
-        key_padding_mask=mask_index,
-        attention_bias=attention_bias,
-        past_key=None if past is None else past.at(0, 0),
-        past_value=None if past is None else past.at(0, 1),
-        num_heads=num_heads,
-        scale=scale,
-        unidirectional=unidirectional,
-        mask_filter_value=mask_filter_value,
-    )
-    if outputs == 1:
-        return (y,)
-    if past is None:
-        return y, stack([k, v], 0)
-    # Spelt as a continuation of `past`, so that a kept one grows in place.
-    new = stack([split_heads(part, num_heads) for part in (key, value)], 0)
-    return y, concat([past, new], 3)
-
-
-def _sections(x: Tensor, sizes: list[Dim]) -> list[Tensor]:
+def sections(x: Tensor, sizes: list[Dim]) -> list[Tensor]:
     """The parts of the last axis that belong to Q, K and V."""
     fits = len(sizes) == 3 and sum(sizes) == x.shape[-1]
     require_fit(fits, f"{x.shape[-1]} features are not Q, K and V of sizes {shape_text(sizes)}")

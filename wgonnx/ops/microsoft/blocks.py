@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import math
+
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.gemm import MAX_K
 from wgonnx.kernels.matmul import matmul
-from wgonnx.kernels.quantised import blocked_product, unpacked, zero_points
+from wgonnx.kernels.quantised import (
+    Format,
+    blocked_product,
+    looked_up,
+    repacked,
+    unpacked,
+    zero_points,
+)
 from wgonnx.ops.checks import in_range, require_floats
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
@@ -13,6 +22,12 @@ from wgonnx.tensor import Tensor, dim, dtypes, full, where
 from wgonnx.tensor.dtypes import FLOAT32, UINT8
 from wgonnx.tensor.views import is_arrangement
 from wgonnx.text import shape_text
+
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4_BELOW = (-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036)
+_NF4_ABOVE = (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
+_BNB_BOOKS = {0: (*_FP4, *(-x for x in _FP4)), 1: (*_NF4_BELOW, 0, *_NF4_ABOVE)}
+"""What the codes of bitsandbytes stand for, by `quant_type`."""
 
 
 @op(domain=DOMAIN)
@@ -49,12 +64,48 @@ def MatMulNBits(
             length = (blocks * bits + 7) // 8 if zero_points.dtype == UINT8 else blocks
             parts.append(_rows("zero_points", zero_points, N, length))
         if g_idx is None and K <= MAX_K and b.constant and is_arrangement(b):
-            form = {"width": bits, "block_size": block_size, "in_bytes": accuracy_level == 4}
-            y = blocked_product(shape, a.dtype, a, *parts, **form)
+            form, in_bytes = Format(bits, block_size), accuracy_level == 4
+            y = blocked_product(shape, a.dtype, a, *parts, form=form, in_bytes=in_bytes)
         else:
             weights = _dequantised(*parts, width=bits, block_size=block_size, groups=g_idx, k=K)
             y = matmul(a.cast(FLOAT32), weights.swap(0, 1)).cast(a.dtype)
     return y if bias is None else y + bias.expand(shape)
+
+
+@op(domain=DOMAIN)
+def MatMulBnb4(
+    a: Tensor,
+    b: Tensor,
+    absmax: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    """Limits: the weights stay packed only with `transB`, and if K is a multiple of 16."""
+    _require_format(4, block_size)
+    require(quant_type in _BNB_BOOKS, f"quant_type must be 0 (FP4) or 1 (NF4), not {quant_type}")
+    require(b.dtype == UINT8 and dtypes.is_float(a.dtype), "A must be floats, and B uint8")
+    require(min(K, N) > 0, "K and N must be positive")
+    require_floats(absmax)
+    depth, shape = (K, [*a.shape[:-1], N]) if transB else (N, [*a.shape[:-1], K])
+    fault = f"A has shape {shape_text(a.shape)}, but its rows should have {depth} elements"
+    require_fit(a.rank and a.shape[-1] == depth, fault)
+    # Blocks run on from row to row, so they are cut to a size that divides a row.
+    form = Format(4, math.gcd(K, block_size), _BNB_BOOKS[quant_type])
+    pairs = unpacked(_rows("B", b, dim.ceil_div(N * K, 2), 1), 4, 1)
+    codes = pairs.flip(1).flatten().slice(0, 0, N * K).reshape([N, K])
+    scales = _rows("absmax", absmax, 1, dim.ceil_div(N * K, block_size))
+    blocks = K // form.block_size
+    scales = scales.repeat(1, block_size // form.block_size).slice(1, 0, N * blocks)
+    scales = scales.reshape([N, blocks])
+    if transB and form.block_size >= 16 and K <= MAX_K:
+        return blocked_product(shape, a.dtype, a, repacked(codes, 4), scales, form=form)
+    weights = looked_up(codes, form.book) * scales.repeat(1, form.block_size).cast(FLOAT32)
+    return matmul(a.cast(FLOAT32), weights.swap(0, 1) if transB else weights).cast(a.dtype)
 
 
 def _require_format(bits: int, block_size: int) -> None:

@@ -3,36 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 from wgonnx.errors import ModelError, require, require_fit
-from wgonnx.kernels.attention import attention
+from wgonnx.kernels.attention import attention, for_each_head
+from wgonnx.kernels.matmul import matmul
+from wgonnx.kernels.rows import softmax
 from wgonnx.model import MAX_ELEMENTS
 from wgonnx.ops.attention import cap_scores, join_heads, scale_scores, split_heads
 from wgonnx.ops.attributes import Size
-from wgonnx.ops.checks import require_rank
+from wgonnx.ops.checks import require_floats, require_rank, require_shape
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.microsoft.attention import rotary_embedding
+from wgonnx.ops.microsoft.cache_coding import coding_of
+from wgonnx.ops.microsoft.cache_layout import Layout, RaggedLayout, Step, layout_of
 from wgonnx.ops.normalisation import RMSNormalization
 from wgonnx.ops.refusals import refuse_features
 from wgonnx.ops.registry import op
 from wgonnx.tensor import (
     Dim,
-    Operand,
     Tensor,
     arange,
-    checked,
-    concat,
     coordinates,
-    dim,
     full,
     functions,
+    maths,
     where,
 )
-from wgonnx.tensor.dtypes import FLOAT32, INT32
-from wgonnx.tensor.leaves import Input
-from wgonnx.tensor.queries import dims_of
+from wgonnx.tensor.dtypes import FLOAT32
+from wgonnx.tensor.joins import require_same_type
 from wgonnx.text import shape_text
 
 
@@ -54,6 +53,7 @@ def GroupQueryAttention(
     v_scale: Tensor | None = None,
     q_norm_weight: Tensor | None = None,
     k_norm_weight: Tensor | None = None,
+    query_seqlens: Tensor | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -61,135 +61,168 @@ def GroupQueryAttention(
     softcap: float = 0.0,
     causal: int = 1,
     local_window_size: int = -1,
+    sliding_window_cache: int = 0,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
     qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
     qk_output: int = 0,
 ) -> tuple[Tensor, ...]:
-    """Limits: no quantised cache, `sliding_window_cache`, `query_seqlens` or `qk_output`. After
-    the prompt, a batch of one whose `seqlens_k` is computed by the model must not be padded.
+    """Limits: no `qk_output` with `sliding_window_cache`.
+
+    Host: `total_sequence_length`.
     """
-    refuse_features(k_scale=k_scale is not None, v_scale=v_scale is not None, qk_output=qk_output)
     require(min(num_heads, kv_num_heads) > 0, "num_heads and kv_num_heads must be positive")
+    require(num_heads % kv_num_heads == 0, f"{num_heads} heads do not form {kv_num_heads} groups")
+    require(qk_output in (0, 1, 2), f"qk_output must be 0, 1 or 2, not {qk_output}")
+    refuse_features(qk_output=qk_output and sliding_window_cache)
+    require((past_key is None) == (past_value is None), "past_key and past_value come together")
     require_rank(past_key, "past_key", 4)
     require_rank(past_value, "past_value", 4)
     require_rank(cos_cache, "cos_cache", 2)
     q, k, v = _grouped_heads(query, key, value, num_heads, kv_num_heads)
+    batch, _, count, _ = q.shape
+    total, past = total_sequence_length, 0 if past_key is None else past_key.shape[2]
+    window = _window(local_window_size, past) if sliding_window_cache else 0
+    is_prompt = query_seqlens is None and count == total
+    step = Step(count, k.shape[2] == count, past, total, window, is_prompt)
+    require_fit(step.appends or k.shape[2] == 0, "there must be a key for each query, or none")
+    require_fit(step.appends or not window, "sliding_window_cache needs a key for each query")
+    require_fit(count <= total, f"total_sequence_length is {total}, less than the {count} queries")
+    layout = layout_of(step, batch, seqlens_k, query_seqlens)
+
+    require((q_norm_weight is None) == (k_norm_weight is None), "Q and K are normalised together")
     if q_norm_weight is not None and k_norm_weight is not None:
-        q = RMSNormalization(q, q_norm_weight, epsilon=qk_norm_epsilon)
-        k = RMSNormalization(k, k_norm_weight, epsilon=qk_norm_epsilon)
-    cache = _Cache(q, past_key, seqlens_k, total_sequence_length)
+        q = RMSNormalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
+        k = RMSNormalization(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
         turn = partial(
             rotary_embedding,
-            position_ids=cache.positions if position_ids is None else position_ids,
+            position_ids=_positions(step, layout, position_ids, query_seqlens is not None),
             cos_cache=cos_cache,
             sin_cache=sin_cache,
             interleaved=rotary_interleaved,
             rotary_embedding_dim=2 * int(cos_cache.shape[-1]),
         )
-        q, k = turn(q), turn(k)
-    k, v = cache.extended(past_key, k), cache.extended(past_value, cache.checked(v))
+        q, k = turn(q), turn(k) if step.appends else k
 
-    def adjust(raw: Tensor) -> Tensor:
+    k_coding = coding_of("k", k_quant_type, kv_cache_bit_width, k_scale, k, past_key)
+    v_coding = coding_of("v", v_quant_type, kv_cache_bit_width, v_scale, v, past_value)
+    k, present_key = _extended(layout, past_key, k_coding.encoded(k), past, "past_key")
+    v, present_value = _extended(layout, past_value, v_coding.encoded(v), past, "past_value")
+    if k_coding.scale is not None or v_coding.scale is not None:
+        q = k_coding.scaled(q.cast(FLOAT32))
+    k, v = k_coding.codes(k), v_coding.codes(v)
+
+    def adjust(raw: Tensor, hidden: float = -math.inf) -> Tensor:
         scores = cap_scores(scale_scores(raw, scale or None, q), softcap)
         if attention_bias is not None:
-            bias = attention_bias.cast(FLOAT32).pad_to(-1, scores.shape[-1])
-            scores += bias.expand(scores.shape)
-        return where(cache.visible(scores, causal, local_window_size), scores, -math.inf)
+            scores += _bias_for(scores, attention_bias, layout.first)
+        _, _, row, column = coordinates(scores.shape)
+        behind = row + (layout.start - layout.first) - column
+        allowed = behind >= 0 if causal else column + layout.first < layout.length
+        if causal and is_prompt and isinstance(layout, RaggedLayout):
+            allowed &= column < layout.length
+        if local_window_size > 0:
+            allowed &= behind < min(local_window_size, MAX_ELEMENTS)
+        return where(allowed, scores, hidden)
 
     if head_sink is None and smooth_softmax == 1:
         head_sink = full([num_heads], 0, FLOAT32)
     if head_sink is None:
         # Padding far behind a prompt has no key in its window. A NaN would reach the next layer.
-        y = attention(q, k, v, adjust, zero_if_masked=local_window_size > 0)
+        y = attention(q, k, v, adjust, zero_if_masked=local_window_size > 0, widens=True)
     else:
-        y = _with_sink(q, k, v, adjust, head_sink)
-    return join_heads(y), k, v
+        k_and_v = (x.pad_to(2, x.shape[2] + 1) for x in (k, v))
+        y = attention(q, *k_and_v, lambda raw: _with_sink(adjust(raw), head_sink), widens=True)
+    results = join_heads(v_coding.scaled(y).cast(query.dtype)), present_key, present_value
+    if not qk_output:
+        return results
+    raw = matmul(q, for_each_head(k, q).swap(2, 3).cast(q.dtype))
+    shown = adjust(raw, 0) if qk_output == 1 else _weights(adjust(raw), head_sink)
+    return *results, shown.pad_to(3, total).cast(query.dtype)
 
 
 def _grouped_heads(
     query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, groups: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     require(query.rank == 3, f"the query must have rank 3, not shape {shape_text(query.shape)}")
-    if key is not None and value is not None:
-        require_fit(key.shape[:2] == query.shape[:2], "there must be a key for each query")
-        return split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)
-    q, k, v = split_heads(query, heads + 2 * groups).split(1, [heads, groups, groups])
+    require((key is None) == (value is None), "key and value come together")
+    require_floats(query)
+    if key is None or value is None:
+        q, k, v = split_heads(query, heads + 2 * groups).split(1, [heads, groups, groups])
+        return q, k, v
+    q, k, v = split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)
+    require_same_type([q, k, v])
+    fits = q.shape[0] == k.shape[0] and k.shape[:3] == v.shape[:3]
+    require_fit(fits, "the queries, keys and values are not of the same sequences")
     return q, k, v
 
 
-class _Cache:
-    """Where GroupQueryAttention puts new keys: right behind each sequence's own last one.
-
-    Where no sequence is padded, that is a plain concatenation, which can grow in place.
-    """
-
-    def __init__(self, q: Tensor, past: Tensor | None, seqlens: Tensor, total: Dim) -> None:
-        batch, _, count, _ = q.shape
-        require_fit(seqlens.size == batch, f"seqlens_k needs a value for each of {batch} sequences")
-        self._count, self._past = count, 0 if past is None else past.shape[2]
-        self._capacity = dim.maximum(total, self._past)
-        self._lengths = seqlens.cast(INT32).reshape([batch, 1, 1, 1]) + 1
-        self._is_prompt = count == total
-        self._joins = self._past + count == total
-        if self._joins and not self._is_prompt:
-            if seqlens.elements is not None or isinstance(seqlens, Input):
-                self._joins = all(last + 1 == total for last in dims_of(seqlens))
-            else:
-                self._joins = batch == 1  # Nothing else makes one sequence need padding.
-        self._start: Operand = self._past if self._joins else 0
-        if not (self._joins or self._is_prompt):
-            self._start = self._lengths - count
-
-    @property
-    def positions(self) -> Tensor:
-        """The positions of the new tokens, as [batch or 1, count]."""
-        steps = arange(self._count).reshape([1, 1, 1, self._count]) + self._start
-        return steps.reshape([steps.shape[0], self._count])
-
-    def checked(self, x: Tensor) -> Tensor:
-        """`x`, in a run that fails if seqlens_k does not fit the cache."""
-        if self._joins and not self._is_prompt:
-            fault = "seqlens_k says that a lone sequence is padded; leave the padding out"
-            return checked(x, self._lengths.equal(self._past + self._count), fault)
-        least = 1 if self._is_prompt else self._count
-        most = self._capacity if self._is_prompt else self._past + self._count
-        valid = (self._lengths >= least) & (self._lengths <= dim.minimum(most, self._capacity))
-        return checked(x, valid, "seqlens_k does not fit the length of the cache")
-
-    def extended(self, past: Tensor | None, new: Tensor) -> Tensor:
-        if self._joins:
-            return new if past is None else concat([past, new], 2)
-        if self._is_prompt or past is None:
-            return new.pad_to(2, self._capacity)
-        shape = [*new.shape[:2], self._capacity, new.shape[3]]
-        batch, head, place, feature = coordinates(shape)
-        offset = place - self._start
-        fresh = new.pick(batch, head, functions.clamp(offset, 0, self._count - 1), feature)
-        old = past.pad_to(2, self._capacity)
-        return where(offset < 0, old, where(offset < self._count, fresh, 0))
-
-    def visible(self, scores: Tensor, causal: int, window: int) -> Tensor:
-        _, _, query, key = coordinates(scores.shape)
-        behind = query + self._start - key
-        allowed = behind >= 0 if causal else key < self._lengths
-        if causal and self._is_prompt:
-            allowed &= key < self._lengths
-        return allowed & (behind < min(window, MAX_ELEMENTS)) if window > 0 else allowed
+def _window(size: int, capacity: Dim) -> int:
+    require(size > 0, "sliding_window_cache needs a local_window_size")
+    fault = f"with sliding_window_cache, the past must have room for the window of {size} positions"
+    require_fit(capacity >= size, f"{fault} from the start, but it has {capacity}")
+    return size
 
 
-def _with_sink(
-    q: Tensor, k: Tensor, v: Tensor, adjust: Callable[[Tensor], Tensor], sink: Tensor
-) -> Tensor:
-    """A sink is one more key, with a score for each head and a value of zero."""
-    length = k.shape[2]
-    score = sink.cast(FLOAT32).reshape([q.shape[1], 1, 1])
+def _positions(step: Step, layout: Layout, given: Tensor | None, is_chunk: bool) -> Tensor:
+    """Those of the new tokens, as [batch or 1, count]."""
+    steps = arange(step.count).unsqueeze(0)
+    if given is None:
+        positions = steps.append_axes(2) + layout.start
+        if is_chunk:  # Its padding may reach past the angles.
+            positions = functions.minimum(positions, layout.length - 1)
+        return positions.reshape([positions.shape[0], step.count])
+    if not step.is_prompt:
+        return given
+    require_fit(given.size > 0, "position_ids is empty")
+    return given.flatten().slice(0, 0, 1) + steps.cast(given.dtype)
 
-    def adjusted(raw: Tensor) -> Tensor:
-        return where(arange(length + 1) < length, adjust(raw), score)
 
-    return attention(q, k.pad_to(2, length + 1), v.pad_to(2, length + 1), adjusted)
+def _extended(
+    layout: Layout, past: Tensor | None, new: Tensor, length: Dim, name: str
+) -> tuple[Tensor, Tensor]:
+    shape = [*new.shape[:2], length, new.shape[3]]
+    if past is None:
+        past = full(shape, 0, new.dtype)
+    # An empty past often comes with a batch of one, whatever the queries have.
+    past = past.reshape(shape) if past.size == 0 and length == 0 else past
+    require_shape(past, name, shape)
+    require_same_type([past, new])
+    return layout.extended(past, new)
+
+
+def _bias_for(scores: Tensor, bias: Tensor, first: Tensor | Dim) -> Tensor:
+    """The bias has a column for each position, and the scores one for each key from `first`."""
+    require_rank(bias, "attention_bias", 4)
+    bias = bias.cast(FLOAT32)
+    if not isinstance(first, Tensor):
+        return bias.pad([(0, 0)] * 3 + [(-first, first + scores.shape[3] - bias.shape[3])]).expand(
+            scores.shape
+        )
+    *others, column = coordinates(scores.shape)
+    bias = bias.expand([*scores.shape[:3], bias.shape[3]])
+    return bias.pick(*others, functions.minimum(column + first, bias.shape[3] - 1))
+
+
+def _with_sink(scores: Tensor, sink: Tensor) -> Tensor:
+    """A sink is one more key, the last, with a score for each head and a value of zero."""
+    _, heads, _, length = scores.shape
+    require_fit(sink.size == heads, f"head_sink needs a value for each of {heads} heads")
+    return where(arange(length) < length - 1, scores, sink.cast(FLOAT32).reshape([heads, 1, 1]))
+
+
+def _weights(scores: Tensor, sink: Tensor | None) -> Tensor:
+    length = scores.shape[3]
+    if sink is not None:
+        scores = _with_sink(scores.pad_to(3, length + 1), sink)
+    weights = softmax(scores, [3]).slice(3, 0, length)
+    return where(maths.is_nan(weights), 0, weights)
