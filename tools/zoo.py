@@ -33,7 +33,7 @@ Packages:
     ocr-*:             pillow, and rapidocr for its files alone (pip install --no-deps)
     silero-vad:        silero-vad, likewise
     kokoro:            npm, which fetches a voice with the package kokoro-js
-    sd-*:              diffusers
+    sd-*:              diffusers; sd-unet-fused also numpy<2.4, for ONNX Runtime's optimiser
     forest:            scikit-learn skl2onnx
 """
 
