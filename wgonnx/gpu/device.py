@@ -51,7 +51,7 @@ class Buffer:
 
 def with_headroom(size: int) -> int:
     """The bytes for a buffer that has been outgrown, and so may be again."""
-    step = 1 << (size - 1).bit_length()
+    step = 1 << max(size - 1, 0).bit_length()
     step = step if step <= DOUBLED_BYTES else step // 8
     return -(-size // step) * step
 

@@ -134,7 +134,7 @@ class Recorder:
         # An interrupted map leaves the buffer unusable, so we hold on to it only after a success.
         staging, self._staging, size = self._staging, None, RECEIPT_BYTES + total
         if staging is None or staging.size < size:
-            staging = self.device.buffer(with_headroom(size), MAP_READ | COPY_DST)
+            staging = self.device.buffer(RECEIPT_BYTES + with_headroom(total), MAP_READ | COPY_DST)
         encoder, offset = self._between_passes(), RECEIPT_BYTES
         for buffer, start, piece in batch:
             encoder.copy(buffer.raw, start, staging.raw, offset, piece.size)
