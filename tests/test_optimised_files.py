@@ -12,6 +12,7 @@ from cli_support import report, saved
 from contrib_support import check_op, check_refused, formula
 from support import check, one_node, ort_oracle, parse, random
 from wgonnx.ops.microsoft import refused
+from wgonnx.ops.registry import registered
 
 
 def standard(op, *inputs, **attributes):
@@ -72,6 +73,12 @@ def gated(x, bias):
     return [value * standard("Gelu", gate)]
 
 
+def clamped_swiglu(gate, up):
+    gate = np.minimum(gate, 1)
+    return gate * standard("Sigmoid", 1.7 * gate) * (up.clip(-1, 1) + 0.5)
+
+
+CLAMPED = {"limit": 1.0, "activation_alpha": 1.7, "activation_beta": 0.5}
 STRIDED = {"strides": [2, 1], "pads": [1, 0, 1, 1], "group": 2}
 ROWS = random(3, 4, 6)
 
@@ -111,6 +118,13 @@ ROWS = random(3, 4, 6)
             {"axis": -1, "is_inner_broadcast": 0},
             lambda x, bias: [standard("Softmax", x + bias)],
         ),
+        ("SwiGLU", [ROWS], CLAMPED, lambda x: [clamped_swiglu(*np.split(x, 2, -1))]),
+        (
+            "SwiGLU",
+            [ROWS, random(3, 4, 6)],
+            {"varies": {0: 0, 1: 0}},
+            lambda gate, up: [gate * standard("Sigmoid", gate) * up],
+        ),
         ("MemcpyToHost", [ROWS], {"domain": "", "opset": 17}, lambda x: [x]),
     ],
 )
@@ -140,6 +154,8 @@ def rotary(x, half):
 @pytest.mark.parametrize(
     ("op", "inputs", "options"),
     [
+        ("ScaledSiLU", [ROWS], {"alpha": 0.3}),
+        ("ScaledSiLU", [ROWS, np.float32(-2)], {"alpha": 0.3}),
         ("TransposeMatMul", [ROWS, random(5, 6)], {"transB": 1, "alpha": 0.5}),
         ("NhwcMaxPool", [codes(3, 5, 4, 6)], {"kernel_shape": [2, 2], "strides": [2, 1]}),
         ("QLinearConv", quantised_conv(codes(3, 5, 4, 6)), {"channels_last": 1, "pads": [1] * 4}),
@@ -241,6 +257,8 @@ NORM, LSTM = {"groups": 3, "activation": 0}, quantised_lstm(1, np.int8, per_gate
         ("SkipGroupNorm", [IMAGES, *GAINS, IMAGES], {"groups": 3}, "lacks the attribute"),
         ("BiasSplitGelu", [random(1, 2, 3), random(3)], {}, "cannot halve"),
         ("BiasAdd", [ROWS, random(4), ROWS], {}, "bias must have the shape"),
+        ("SwiGLU", [random(2, 5)], {}, "cannot split an axis of size 5"),
+        ("ScaledSiLU", [ROWS, random(2)], {}, "scale must be one value"),
         ("NhwcConv", [random(6), random(6)], {}, "at least 3 axes"),
         ("BiasSoftmax", [ROWS, random(5)], {"is_inner_broadcast": 0}, "a bias of 5 values"),
         ("MRotaryEmbedding", rotary(random(2, 5, 32), 8), {"mrope_section": [8]}, "three counts"),
@@ -267,9 +285,11 @@ def test_a_refusal_says_what_to_do(domain, op, advice):
     check_refused(op, [ROWS], advice, wgonnx.UnsupportedError, domain=domain)
 
 
-def test_all_that_is_refused_by_name_exists():
+def test_all_that_is_refused_by_name_exists_and_has_no_op():
     known = {schema.name for schema in get_all_operator_schema()}
-    assert set(" ".join(refused.OPERATORS.values()).split()) <= known
+    names = set(" ".join(refused.OPERATORS.values()).split())
+    assert names <= known
+    assert not names & {name for domain, name in registered() if domain == "com.microsoft"}
 
 
 def test_a_file_saved_as_that_advice_says_runs(tmp_path):

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from wgonnx.errors import UnsupportedError, require_fit
+from wgonnx.errors import UnsupportedError, require, require_fit
 from wgonnx.kernels.matmul import matmul
 from wgonnx.ops import activations, withdrawn
+from wgonnx.ops.checks import require_floats, require_shape, scalar
 from wgonnx.ops.convolution import Conv
 from wgonnx.ops.matrices import Gemm
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.normalisation import flat_softmax
 from wgonnx.ops.registry import attributes_of, op
-from wgonnx.tensor import Tensor, dim, maths
+from wgonnx.tensor import Tensor, dim, functions, maths
+from wgonnx.tensor.dtypes import FLOAT32
 
 # Each activation, and the attributes that its parameters stand for.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
@@ -79,6 +81,36 @@ def BiasSoftmax(x: Tensor, bias: Tensor, *, is_inner_broadcast: int, axis: int =
 @op(domain=DOMAIN)
 def QuickGelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return activations.Swish(x, alpha=alpha)
+
+
+@op(domain=DOMAIN)
+def ScaledSiLU(x: Tensor, scale: Tensor | None = None, *, alpha: float = 1.0) -> Tensor:
+    require_floats(x, scale)
+    gain = alpha if scale is None else scalar(scale, "scale").cast(FLOAT32)
+    return activations.Swish((x.cast(FLOAT32) * gain).cast(x.dtype))
+
+
+@op(domain=DOMAIN)
+def SwiGLU(
+    gate: Tensor,
+    up: Tensor | None = None,
+    *,
+    activation_alpha: float = 1.0,
+    activation_beta: float = 0.0,
+    limit: float = 0.0,
+    round_activation: int = 0,
+) -> Tensor:
+    require_floats(gate, up)
+    if up is None:
+        require(gate.rank > 0, "a gate without up needs an axis to halve")
+        gate, up = gate.split(-1, [gate.shape[-1] // 2] * 2)
+    require_shape(up, "up", gate.shape)
+    opening, value = gate.cast(FLOAT32), up.cast(FLOAT32)
+    if limit > 0:
+        opening, value = functions.minimum(opening, limit), functions.clamp(value, -limit, limit)
+    opening = activations.Swish(opening, alpha=activation_alpha)
+    opening = opening.cast(gate.dtype).cast(FLOAT32) if round_activation else opening
+    return (opening * (value + activation_beta)).cast(gate.dtype)
 
 
 @op(domain=DOMAIN)

@@ -10,7 +10,8 @@ OPERATORS = {
     """,
     "it is a step of a search for tokens or their timings: return the logits or scores, and do "
     "that step in Python": """
-        BifurcationDetector DynamicTimeWarping NGramRepeatBlock SpeculativePrefixCommit
+        BifurcationDetector ConvStateReplay DynamicTimeWarping GatedDeltaNetStateReplay Mamba2Verify
+        NGramRepeatBlock SpeculativePrefixCommit
     """,
     "it holds a model that was compiled for another accelerator: use the original file": """
         EPContext Snpe
@@ -18,13 +19,15 @@ OPERATORS = {
     "it packs many requests into one for a server: export without packing mode or "
     "use_paged_attention": """
         PackedAttention PackedMultiHeadAttention PagedAttention RemovePadding RestorePadding
+        PackedSparseAttentionIndexer PackedSparseAttentionIndexerMerge SparsePagedAttention
         VarlenCausalConvWithState VarlenNGramHashMapping
     """,
     "it is for NVIDIA's GPUs: optimise, quantise or build the model for the CPU or WebGPU": """
-        DecoderAttention DecoderMaskedSelfAttention DequantizeWithOrder GatedRelativePositionBias
-        GemmFloat8 GemmaRotaryEmbedding LongformerAttention MatMulBlockQuantizedFp4Weight
-        MatMulBlockQuantizedFp8Weight QOrderedAttention QOrderedGelu QOrderedLayerNormalization
-        QOrderedLongformerAttention QOrderedMatMul QuantizeWithOrder SparseAttention
+        DecoderAttention DecoderMaskedSelfAttention DequantizeWithOrder GatedDeltaNet
+        GatedRelativePositionBias GemmFloat8 GemmaRotaryEmbedding LongformerAttention
+        MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight QOrderedAttention QOrderedGelu
+        QOrderedLayerNormalization QOrderedLongformerAttention QOrderedMatMul QuantizeWithOrder
+        RMSNormRotary SparseAttention
     """,
     "it is for training: export the model for inference": """
         BiasDropout BitmaskBiasDropout BitmaskDropout IsAllFinite TorchEmbedding
@@ -32,7 +35,19 @@ OPERATORS = {
     "export it with the standard's DFT, of opset 17 and later": """
         ComplexMul ComplexMulConj Irfft Rfft
     """,
-    "its format of weights is obsolete: quantise to MatMulNBits": "MatMulFpQ4",
+    "wgonnx lacks its format of weights: quantise to MatMulNBits or QMoE": """
+        DequantizeBFP GatherPacked MatMulFpQ4 MatMulPacked MoEPacked QuantizeBFP
+    """,
+    "ONNX Runtime fused it from operators that wgonnx has: use the file as it was before": """
+        FusedMatMulActivation MatMulNBitsMlp MatMulNBitsQLoRA MatMulNBitsQkv MoEGroupRouter
+        RouterGateUpProj
+    """,
+    "it is rare: export it as standard operators, or give the session an op of your own": """
+        AttnLSTM BranchwiseRMSNorm DynamicSparseAttention EngramGate HyperConnectionLowRankMix
+        HyperConnectionPostMix HyperConnectionPreMix MaxpoolWithMask MulInteger NGramHashMapping
+        QLinearReduceMean ReduceSumInteger SampleOp SparseAttentionIndexer SparseToDenseMatMul
+        WordConvEmbedding
+    """,
 }
 """Of com.microsoft."""
 
