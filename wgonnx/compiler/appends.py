@@ -154,6 +154,7 @@ def _appended(growth: _Growth, news: Sequence[Tensor]) -> list[Tensor]:
         "append.wgsl",
         items=growth.runs * length,
         cache=growth.old.details,  # Or launches with the same new parts would be merged.
+        takes_float64=True,
         count=len(news),
         by_fours=by_fours,
         start=(growth.begin + growth.count) * position,

@@ -84,6 +84,8 @@ def attention(
 
 
 def can_fuse(q: Tensor, v: Tensor) -> bool:
+    if dtypes.FLOAT64 in (q.dtype, v.dtype):
+        return False
     return all(isinstance(x.shape[-1], int) and 0 < x.shape[-1] <= MAX_HEAD_SIZE for x in (q, v))
 
 

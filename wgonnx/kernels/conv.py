@@ -90,7 +90,7 @@ def convolution(
     if groups == 1 and not dim.multiple_of(x.shape[-1], 4):
         x, w = in_quads(x).stored(), in_quads(w)
     x = contiguous(x).pad(widths)
-    plain = groups == 1 and {*strides, *dilations} == {1} and dtypes.is_float(x.dtype)
+    plain = groups == 1 and {*strides, *dilations} == {1} and dtypes.kind(x.dtype) == "f32"
     if plain and dim.same_shape(taps, (3, 3)) and w.constant:
         sizes = [places, x.shape[-1], w.shape[0]]
         method = target.choose("conv3x3", sizes, ["direct", Winograd(4), Winograd(2)])

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from wgonnx.errors import require
 from wgonnx.tensor import Function, Out, Tensor, constant, dtypes, full, launch, resolver
-from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64, STRING
+from wgonnx.tensor.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING
 
 
 def _host_bits(x: NDArray[Any]) -> NDArray[Any]:
-    return np.where(np.isnan(x), -1, np.where(x == 0, 0, x.astype(FLOAT32).view(INT32)))
+    bits = x.view(INT64) if x.dtype == FLOAT64 else x.astype(FLOAT32).view(INT32)
+    return np.where(np.isnan(x), -1, np.where(x == 0, 0, bits))
 
 
 _bits = Function(
@@ -24,6 +25,12 @@ _bits = Function(
     result=INT32,
 )
 """Integers that are equal where floats are, and for all NaNs."""
+_long_bits = Function(
+    "bits",
+    f64="select(select({0}, vec2u(), is_zero_f64({0})), ~vec2u(), is_nan_f64({0}))",
+    arrays=_host_bits,
+    result=INT64,
+)
 
 
 class Index:
@@ -47,11 +54,12 @@ class Index:
             return found.reshape(x.shape)
         if not self.size:
             return full(x.shape, 0, INT32)
-        flat = (_bits(x) if dtypes.is_float(x.dtype) else x).cast(INT64).flatten()
+        if dtypes.is_float(x.dtype):
+            x = _long_bits(x.cast(FLOAT64)) if self.dtype == FLOAT64 else _bits(x.cast(FLOAT32))
         places = launch(
             "ml/search.wgsl",
             items=x.size,
-            x=flat,
+            x=x.cast(INT64).flatten(),
             keys=self._keys,
             y=Out([x.size], INT32),
             count=self._keys.size,

@@ -6,6 +6,7 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.gemm import MAX_K, gemm, in_panels, in_stacks
 from wgonnx.kernels.integer_dots import byte_product
 from wgonnx.kernels.layout import in_pieces, in_quads, packed
+from wgonnx.kernels.product64 import product64
 from wgonnx.kernels.reduce import total
 from wgonnx.tensor import Primitive, Target, Tensor, broadcast_shapes, dtypes, views
 from wgonnx.tensor.joins import require_same_type
@@ -34,6 +35,8 @@ def product(target: Target, a: Tensor, b: Tensor) -> Tensor:
     if k > MAX_K:
         a, b = in_pieces(a, -1, MAX_K), in_pieces(b, -2, MAX_K)
         return total(matmul(a.swap(-2, -3), b), [-3])
+    if a.dtype == dtypes.FLOAT64:
+        return product64(target, a, b)
     if (y := byte_product(target, a, b)) is not None:
         return y
     stacks, a, panels = in_stacks(a, panels_of(target, b))

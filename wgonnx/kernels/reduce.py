@@ -56,7 +56,7 @@ def total(x: Tensor, axes: Iterable[int], *, keep: bool = False) -> Tensor:
 def mean(x: Tensor, axes: Iterable[int], *, keep: bool = False) -> Tensor:
     folded = {x.axis(axis) for axis in axes}
     count = dim.product(x.shape[axis] for axis in folded)
-    if not dtypes.is_float(x.dtype):
+    if dtypes.kind(x.dtype) != "f32":
         return total(x, folded, keep=keep) / count
     # A count need not fit the narrow float types.
     return functions.divide_by(as_tensor(count, dtypes.FLOAT32), total(x, folded, keep=keep))
@@ -94,6 +94,7 @@ def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -
         workgroups=dim.ceil_div(rows, LANES // team),
         work=x.size,
         shareable=["rows", "width"],
+        takes_float64=True,
         summed=["x"] if function in (functions.add, functions.multiply) else [],
         x=x,
         neutral=neutral,

@@ -67,7 +67,7 @@ def normalised_rows(
 ) -> Tensor:
     if _fits(x, axes):
         return _on_rows(target, "normalise.wgsl", x, axes, epsilon=epsilon, centre=centre)
-    wide = x.cast(dtypes.FLOAT32)
+    wide = x.widened()
     if centre:
         wide -= mean(wide, axes, keep=True)
     return (wide / functions.sqrt(mean(wide * wide, axes, keep=True) + epsilon)).cast(x.dtype)
@@ -99,7 +99,7 @@ def normalised_in_place(a: Tensor) -> tuple[Tensor, Tensor, Norm] | None:
 
 
 def _fits(x: Tensor, axes: tuple[int, ...]) -> bool:
-    return dim.product(x.shape[axis] for axis in axes) <= MAX_WIDTH
+    return x.dtype != dtypes.FLOAT64 and dim.product(x.shape[axis] for axis in axes) <= MAX_WIDTH
 
 
 def _on_rows(

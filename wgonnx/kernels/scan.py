@@ -66,6 +66,7 @@ def _scanned(target: Target, x: Tensor, *, function: Function, exclusive: bool) 
         "indexing/scan.wgsl",
         workgroups=dim.ceil_div(units, LANES // team),
         work=x.size,
+        takes_float64=True,
         x=x,
         carries=carries,
         neutral=neutral,

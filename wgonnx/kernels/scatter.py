@@ -47,12 +47,12 @@ def _last_writers(slots: Tensor, count: Dim) -> Tensor:
 def accumulate(x: Tensor, slots: Tensor, updates: Tensor, function: Function) -> Tensor:
     """Fold the updates into their rows with add, multiply, minimum or maximum, in any order."""
     kind = dtypes.kind(x.dtype)
-    if kind != "f32" and dtypes.bits(x.dtype) < 32:
+    if not dtypes.is_float(x.dtype) and dtypes.bits(x.dtype) < 32:
         return accumulate(x.cast(INT32), slots, updates.cast(INT32), function).cast(x.dtype)
     require(function.code(x.dtype), f"{function.name} is not defined for {x.dtype} tensors")
-    if kind not in ("i64", "u64"):
+    if kind not in ("i64", "u64", "f64"):
         return _deposited(Out(x.shape, x.dtype, start=x), slots, updates, function)
-    if function is not add:
+    if function is not add or kind == "f64":
         return _accumulated_in_order(x, slots, updates, function)
     words = Out([*x.shape, 2], UINT32, start=full([], 0, UINT32))
     sums = _deposited(words, slots, updates, add)
@@ -89,6 +89,7 @@ def _accumulated_in_order(x: Tensor, slots: Tensor, updates: Tensor, function: F
         items=updates.size,
         steps=last_step + 1,
         reread=["labels"],
+        takes_float64=True,
         x=updates.take(0, order),
         labels=labels,
         totals=Out([2, *updates.shape], x.dtype),

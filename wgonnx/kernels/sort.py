@@ -26,7 +26,7 @@ from wgonnx.tensor import (
     stack,
     where,
 )
-from wgonnx.tensor.dtypes import INT32, UINT32, UINT64
+from wgonnx.tensor.dtypes import FLOAT64, INT32, UINT32, UINT64
 from wgonnx.tensor.functions import maximum, minimum
 
 FIRST_RUN = 32
@@ -49,12 +49,14 @@ _leading_word = Function(
     bool="{0}",
     result=UINT32,
 )
+_ordered_bits = Function("sorting", f64="sort_key_f64({0})", result=UINT64)
 join_words = Function("join_words", u32="vec2u({1}, {0})", result=UINT64)
 """A high word and a low word as one integer."""
 
 
 def sort_keys(x: Tensor, *, descending: bool = False) -> Tensor:
     """`x` as keys, with a new last axis for their words. NaN counts as the greatest value."""
+    x = _ordered_bits(x) if x.dtype == FLOAT64 else x
     words = [_leading_word(x)]
     if dtypes.kind(x.dtype) in ("i64", "u64"):
         words.append(x.cast(UINT32))

@@ -43,7 +43,8 @@ def _arg_extreme(name: str, *, greatest: bool) -> None:
         require_fit(rows.shape[1] > 0 or rows.shape[0] == 0, f"axis {axis} is empty")
         keys = sort_keys(rows, descending=greatest)
         if dtypes.is_float(x.dtype) and not greatest:
-            keys = where(keys.equal(LAST_KEY), 0, keys)  # NaN wins either way, as in NumPy.
+            # NaN wins either way, as in NumPy.
+            keys = where(keys.slice(-1, 0, 1).equal(LAST_KEY), 0, keys)
         places = least(keys, last=bool(select_last_index)).cast(INT64)
         y = _from_rows(places.unsqueeze(1), x, axis)
         return y if keepdims else y.squeeze(axis)

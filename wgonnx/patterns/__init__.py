@@ -5,7 +5,7 @@ constants are folded, and opsets and exporters look alike. A pattern replaces on
 its root, so whoever else reads a value inside it still gets that value.
 
 Elementwise idioms such as GELU, SiLU and BatchNorm need no pattern: fusion folds them into the
-kernel before them as they stand.
+kernel before them as they stand. Nor does float64, for which the primitives have no kernels.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from wgonnx.patterns import algebra, attention, rows
 from wgonnx.patterns.siblings import merge_siblings
 from wgonnx.tensor import Tensor, views
 from wgonnx.tensor.core import Rewriter, postorder
+from wgonnx.tensor.dtypes import FLOAT64
 from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.primitives import Call
 
@@ -33,7 +34,7 @@ def recognise(outputs: Sequence[Tensor]) -> list[Tensor]:
 
     def rule(x: Tensor) -> Tensor:
         seen.add(x)
-        if isinstance(x, Map | Call | views.Reshape) and x.size != 0:
+        if isinstance(x, Map | Call | views.Reshape) and x.size != 0 and x.dtype != FLOAT64:
             for pattern in PATTERNS:
                 if (found := pattern(x)) is not None:
                     _inherit_origins(found, x, seen)

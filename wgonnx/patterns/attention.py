@@ -29,6 +29,8 @@ def spelt_out_attention(y: Tensor) -> Tensor | None:
     if not is_call(probabilities, softmax_rows) or probabilities.options["logarithm"]:
         return None
     scores = probabilities.sources[0]
+    if scores.dtype == dtypes.FLOAT64:
+        return None
     first = _first_product(scores, MAX_SCORE_STEPS)
     if first is None or probabilities.options["axes"] != (scores.rank - 1,):
         return None

@@ -1,7 +1,6 @@
 """Reads the bits of one element type as another.
 
-A shader holds every float as float32, so the bits of the other floats are worked out from
-their values.
+A shader holds the narrow floats as float32, so their bits are worked out from their values.
 """
 
 from __future__ import annotations
@@ -16,10 +15,10 @@ from wgonnx.tensor.functions import where
 from wgonnx.tensor.leaves import constant
 
 _word_of = Function("bits", "bitcast<u32>({0})", result=UINT32)
-_words_of = Function("bits", "f64_bits_of({0})", result=UINT64)
+_words_of = Function("bits", f64="{0}", result=UINT64)
 
 _DECODERS = {
-    FLOAT64: Function("from bits", u64="f64_from_bits({0})", result=FLOAT64),
+    FLOAT64: Function("from bits", u64="{0}", result=FLOAT64),
     FLOAT32: Function("from bits", u32="bitcast<f32>({0})", result=FLOAT32),
     BFLOAT16: Function("from bits", u32="bitcast<f32>({0} << 16u)", result=BFLOAT16),
     FLOAT16: Function("from bits", u32="unpack2x16float({0}).x", result=FLOAT16),

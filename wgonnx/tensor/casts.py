@@ -25,6 +25,14 @@ _CONVERSIONS = {
     "i32": ("f32_to_i32({0})", "{0}", "i32({0})", "i32({0}.x)", "i32({0}.x)", "i32({0})"),
     "u32": ("f32_to_64({0}).x", "u32({0})", "{0}", "{0}.x", "{0}.x", "{0}"),
     "i64": ("f32_to_64({0})", "i32_to_64({0})", "vec2u({0}, 0u)", "{0}", "{0}", "vec2u({0}, 0u)"),
+    "f64": (
+        "f32_to_f64({0})",
+        "i64_to_f64(i32_to_64({0}))",
+        "u64_to_f64(vec2u({0}, 0u))",
+        "i64_to_f64({0})",
+        "u64_to_f64({0})",
+        "ONE_F64 * {0}",
+    ),
     "bool": (
         "u32((bitcast<u32>({0}) << 1u) != 0u)",
         *["u32({0} != 0)"] * 2,
@@ -33,6 +41,15 @@ _CONVERSIONS = {
     ),
 }
 _CONVERSIONS["u64"] = _CONVERSIONS["i64"]
+_FROM_FLOAT64 = {
+    "f32": "f64_to_f32({0})",
+    "i32": "f64_to_i32({0})",
+    "u32": "f64_to_64({0}).x",
+    "i64": "f64_to_64({0})",
+    "u64": "f64_to_64({0})",
+    "bool": "u32(!is_zero_f64({0}))",
+    "f64": "{0}",
+}
 
 _ROUNDINGS = {FLOAT32: "{}", FLOAT64: "{}", FLOAT16: "round_f16({})", BFLOAT16: "round_bf16({})"}
 _NUDGES = {"down": 0, "nearest": 0x400000, "up": 0x7FFFFF}
@@ -107,6 +124,9 @@ def _cast_to_e8m0(saturate: bool, round_mode: str) -> Function:
 
 
 def _conversion(dtype: DType, rounding: str, **twins: Any) -> Function:
-    codes = map(rounding.format, _CONVERSIONS[dtypes.kind(dtype)])
+    kind = dtypes.kind(dtype)
+    # NumPy rounds a float64 to float16 at once, and ml_dtypes to its types by way of float32.
+    from_float64 = "f64_to_sticky_f32({0})" if dtype == FLOAT16 else _FROM_FLOAT64[kind]
+    codes = map(rounding.format, (*_CONVERSIONS[kind], from_float64))
     kinds: dict[str, Any] = dict(zip(dtypes.KINDS, codes, strict=True))
     return Function(f"cast to {dtype}", **kinds, **twins, result=dtype)

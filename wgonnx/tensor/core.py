@@ -191,6 +191,10 @@ class Tensor:
     def cast(self, dtype: DTypeLike) -> Tensor:
         return casts.cast(self, dtype)
 
+    def widened(self) -> Tensor:
+        """As float32, unless it is float64."""
+        return self.cast(dtypes.working(self.dtype))
+
     def equal(self, other: Operand) -> Tensor:
         return functions.equal(self, other)
 

@@ -1,7 +1,7 @@
 """Element types: NumPy's names for them, and how a shader holds each.
 
-Every element takes one 32-bit word on the device, or two for a 64-bit integer. Floats of all
-widths are computed as float32. Only float16 tensors, and large weights of narrow types, are packed.
+Every element takes one 32-bit word on the device, or two if it has 64 bits. Narrower floats
+are computed as float32. Only float16 tensors, and large weights of narrow types, are packed.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from wgonnx.tensor import dim
 from wgonnx.tensor.dim import Dim
 
 DType: TypeAlias = np.dtype[Any]
-Kind = Literal["f32", "i32", "u32", "i64", "u64", "bool"]
+Kind = Literal["f32", "i32", "u32", "i64", "u64", "bool", "f64"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 BOOL, STRING = np.dtype(bool), np.dtype(object)
@@ -34,7 +34,7 @@ SEQUENCE = np.dtype([("sequence", object)])
 float_info: Any = ml_dtypes.finfo
 _iinfo: Any = ml_dtypes.iinfo
 
-_WGSL = {"bool": "u32", "i64": "vec2u", "u64": "vec2u"}
+_WGSL = {"bool": "u32", "i64": "vec2u", "u64": "vec2u", "f64": "vec2u"}
 _DEVICE: dict[Kind, DType] = {
     "f32": FLOAT32,
     "i32": INT32,
@@ -42,6 +42,7 @@ _DEVICE: dict[Kind, DType] = {
     "i64": INT64,
     "u64": UINT64,
     "bool": UINT32,
+    "f64": FLOAT64,
 }
 
 
@@ -80,10 +81,10 @@ def bits(dtype: DType) -> int:
 
 @cache
 def limits(dtype: DType) -> tuple[float, float]:
-    """The least and the greatest finite value that a shader can hold in this type."""
+    """The least and the greatest finite value of this type."""
     require(is_number(dtype), f"it takes numbers, not {name(dtype)} values")
     if is_float(dtype):
-        floats = float_info(FLOAT32 if dtype == FLOAT64 else dtype)
+        floats = float_info(dtype)
         return float(floats.min), float(floats.max)
     if dtype == BOOL:
         return 0, 1
@@ -95,7 +96,7 @@ def limits(dtype: DType) -> tuple[float, float]:
 def kind(dtype: DType) -> Kind:
     """The arithmetic that a shader uses for this type."""
     if is_float(dtype):
-        return "f32"
+        return "f64" if dtype == FLOAT64 else "f32"
     if dtype == BOOL:
         return "bool"
     if not is_integer(dtype):
@@ -106,7 +107,7 @@ def kind(dtype: DType) -> Kind:
 
 
 def wgsl(dtype: DType) -> str:
-    """The type of one element in a shader. A 64-bit integer is (low word, high word)."""
+    """The type of one element in a shader. One of 64 bits is (low word, high word)."""
     return _WGSL.get(kind(dtype), kind(dtype))
 
 
@@ -114,6 +115,11 @@ def wgsl(dtype: DType) -> str:
 def on_device(dtype: DType) -> DType:
     """The type whose bytes a buffer holds."""
     return _DEVICE[kind(dtype)]
+
+
+def working(dtype: DType) -> DType:
+    """The float type in which an op does its sums and ratios of such values."""
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
 def fills_quads(dtype: DType, count: Dim) -> bool:

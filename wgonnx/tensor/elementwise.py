@@ -31,6 +31,7 @@ class Function:
     i64: str | None = None
     u64: str | None = None
     bool: str | None = None
+    f64: str | None = None
     arrays: Callable[..., Any] | None = None
     """Its twin on arrays, which folds small constants. None leaves them to the shader."""
     sizes: Callable[..., Any] | None = None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,15 @@ from wgonnx.tensor.elementwise import Function, Map
 def _numeric(name: str, code: str, signed: str, unsigned: str = "", **more: Any) -> Function:
     """A function with one expression for all 32-bit types, and helpers for the 64-bit ones."""
     kinds = {"f32": code, "i32": code, "u32": code, "i64": signed, "u64": unsigned or signed}
+    call = f"{name}_f64({'{0}, {1}' if '{1}' in code else '{0}'})"
+    kinds["f64"] = f"u32({call})" if more.get("result") == BOOL else call
     return Function(name, **{**kinds, **more})
+
+
+def transcendental(name: str, twin: Callable[..., Any]) -> Function:
+    """A function of one float that shaders/lib has in float32 and in extended precision."""
+    extended = f"ext_to_f64({name}_ext(f64_to_ext({{0}})))"
+    return Function(name, f"{name}_f32({{0}})", f64=extended, arrays=twin, loops=("f64",))
 
 
 def _twins(function: Any) -> dict[str, Any]:
@@ -98,10 +108,11 @@ less_equal = _numeric(
     **_twins(operator.le),
 )
 
-bit_and = Function.of_all("and", "{0} & {1}", f32=None, arrays=operator.and_)
-bit_or = Function.of_all("or", "{0} | {1}", f32=None, arrays=operator.or_)
-bit_xor = Function.of_all("xor", "{0} ^ {1}", f32=None, arrays=operator.xor)
-invert = Function.of_all("not", "~{0}", f32=None, bool="1u - {0}", arrays=operator.invert)
+_on_bits = partial(Function.of_all, f32=None, f64=None)
+bit_and = _on_bits("and", "{0} & {1}", arrays=operator.and_)
+bit_or = _on_bits("or", "{0} | {1}", arrays=operator.or_)
+bit_xor = _on_bits("xor", "{0} ^ {1}", arrays=operator.xor)
+invert = _on_bits("not", "~{0}", bool="1u - {0}", arrays=operator.invert)
 
 where = Function.of_all(
     "where",
@@ -112,19 +123,27 @@ where = Function.of_all(
     free=1,
 )
 
-divide_by = Function("divide into", "{1} / {0}", arrays=lambda divisor, x: x / divisor, free=1)
+divide_by = Function(
+    "divide into",
+    "{1} / {0}",
+    f64="divide_f64({1}, f32_to_f64({0}))",
+    arrays=lambda divisor, x: x / divisor,
+    free=1,
+)
 """Takes the divisor first, as a float32 whatever the type of the other operand."""
 
-divide_exactly = Function("divide", "divide_exactly({0}, {1})", arrays=operator.truediv)
+divide_exactly = Function(
+    "divide", "divide_exactly({0}, {1})", f64=divide.f64, arrays=operator.truediv
+)
 """Dearer than `divide`, so only for a quotient of floats that is about to be rounded."""
 
-sqrt = Function("sqrt", "sqrt({0})", arrays=np.sqrt)
-sqrt_exactly = Function("sqrt", "sqrt_exactly({0})", arrays=np.sqrt)
-floor = Function("floor", "floor({0})", arrays=np.floor)
-ceil = Function("ceil", "ceil({0})", arrays=np.ceil)
-round_even = Function("round", "round({0})", arrays=np.rint)
-exp = Function("exp", "exp_f32({0})", arrays=np.exp)
-log = Function("log", "log_f32({0})", arrays=np.log)
+sqrt = Function("sqrt", "sqrt({0})", f64="sqrt_f64({0})", arrays=np.sqrt)
+sqrt_exactly = Function("sqrt", "sqrt_exactly({0})", f64=sqrt.f64, arrays=np.sqrt)
+floor = Function("floor", "floor({0})", f64="floor_f64({0})", arrays=np.floor)
+ceil = Function("ceil", "ceil({0})", f64="ceil_f64({0})", arrays=np.ceil)
+round_even = Function("round", "round({0})", f64="round_f64({0})", arrays=np.rint)
+exp = transcendental("exp", np.exp)
+log = transcendental("log", np.log)
 
 
 def for_rounding(x: Tensor) -> Tensor:

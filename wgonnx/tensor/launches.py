@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from wgonnx.tensor import dim
 from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dim import Dim, Expr
-from wgonnx.tensor.dtypes import BOOL, DType
+from wgonnx.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from wgonnx.tensor.leaves import Hole
 
 LANES = 64
@@ -108,6 +108,7 @@ def launch_all(
     steps: Dim = 1,
     work: Dim = 0,
     in_range: bool = False,
+    takes_float64: bool = False,
     **arguments: Any,
 ) -> list[Tensor]:
     """Run a template, and return a tensor for each `Out` among the arguments.
@@ -126,7 +127,11 @@ def launch_all(
     steps: run it this many times in turn; `step_number()` counts them.
     work: about how many multiply-adds a step takes, where that is far more than its outputs.
     in_range: all its indices and loops are bounded by sizes alone, so wgpu need not check them.
+    takes_float64: the template can work on its two words. Any other gets float32 in its place.
     """
+    declared = [x.dtype for x in arguments.values() if isinstance(x, Out)]
+    if not takes_float64:
+        arguments = {name: _without_float64(x) for name, x in arguments.items()}
     inputs = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
     outputs = {name: x for name, x in arguments.items() if isinstance(x, Out)}
     starts = {name: x.start.expand(x.shape) for name, x in outputs.items() if x.start is not None}
@@ -155,7 +160,16 @@ def launch_all(
         in_range=in_range,
     )
     call = Launch(kernel, [*inputs.values(), *starts.values()])
-    return [Result(call, *output) for output in kernel.outputs]
+    results = (Result(call, *output) for output in kernel.outputs)
+    return [result.cast(dtype) for result, dtype in zip(results, declared, strict=True)]
+
+
+def _without_float64(x: Any) -> Any:
+    if isinstance(x, Tensor) and x.dtype == FLOAT64:
+        return x.cast(FLOAT32)
+    if isinstance(x, Out) and x.dtype == FLOAT64:
+        return Out(x.shape, FLOAT32, _without_float64(x.start))
+    return FLOAT32 if isinstance(x, np.dtype) and x == FLOAT64 else x
 
 
 def launch(template: str, **arguments: Any) -> Tensor:

@@ -17,47 +17,54 @@ from wgonnx.tensor.core import Tensor
 from wgonnx.tensor.dim import Dim
 from wgonnx.tensor.dtypes import BOOL, FLOAT32, INT64
 from wgonnx.tensor.elementwise import Function
+from wgonnx.tensor.functions import transcendental
 from wgonnx.tensor.leaves import constant
 from wgonnx.tensor.views import broadcast_shapes
-
-
-def _of_floats(name: str, twin: Callable[..., Any]) -> Function:
-    return Function(name, f"{name}_f32({{0}})", arrays=twin)
 
 
 def _array_softplus(x: Any) -> Any:
     return np.logaddexp(x, 0)
 
 
-sin = _of_floats("sin", np.sin)
-cos = _of_floats("cos", np.cos)
-tan = _of_floats("tan", np.tan)
-asin = _of_floats("asin", np.arcsin)
-acos = _of_floats("acos", np.arccos)
-atan = _of_floats("atan", np.arctan)
-sinh = _of_floats("sinh", np.sinh)
-cosh = _of_floats("cosh", np.cosh)
-tanh = _of_floats("tanh", np.tanh)
-asinh = _of_floats("asinh", np.arcsinh)
-acosh = _of_floats("acosh", np.arccosh)
-atanh = _of_floats("atanh", np.arctanh)
-expm1 = _of_floats("expm1", np.expm1)
-log1p = _of_floats("log1p", np.log1p)
-erf = _of_floats("erf", np.vectorize(math.erf, otypes=[float]))
-sigmoid = _of_floats("sigmoid", lambda x: 1 / (1 + np.exp(-x)))
-softplus = _of_floats("softplus", _array_softplus)
-mish = _of_floats("mish", lambda x: x * np.tanh(_array_softplus(x)))
-log_add_exp = Function("log_add_exp", "log_add_exp({0}, {1})", arrays=np.logaddexp)
-
-is_nan = Function("is_nan", "u32(is_nan({0}))", arrays=np.isnan, result=BOOL)
-is_infinite = Function("is_infinite", "u32(is_infinite({0}))", arrays=np.isinf, result=BOOL)
-is_finite = Function(
-    "is_finite", "u32(!is_nan({0}) && !is_infinite({0}))", arrays=np.isfinite, result=BOOL
+sin = transcendental("sin", np.sin)
+cos = transcendental("cos", np.cos)
+tan = transcendental("tan", np.tan)
+asin = transcendental("asin", np.arcsin)
+acos = transcendental("acos", np.arccos)
+atan = transcendental("atan", np.arctan)
+sinh = transcendental("sinh", np.sinh)
+cosh = transcendental("cosh", np.cosh)
+tanh = transcendental("tanh", np.tanh)
+asinh = transcendental("asinh", np.arcsinh)
+acosh = transcendental("acosh", np.arccosh)
+atanh = transcendental("atanh", np.arctanh)
+expm1 = transcendental("expm1", np.expm1)
+log1p = transcendental("log1p", np.log1p)
+erf = transcendental("erf", np.vectorize(math.erf, otypes=[float]))
+sigmoid = transcendental("sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+softplus = transcendental("softplus", _array_softplus)
+mish = transcendental("mish", lambda x: x * np.tanh(_array_softplus(x)))
+log_add_exp = Function(
+    "log_add_exp",
+    "log_add_exp({0}, {1})",
+    f64="log_add_exp_f64({0}, {1})",
+    arrays=np.logaddexp,
+    loops=("f64",),
 )
+
+
+def _test(name: str, code: str, twin: Callable[..., Any]) -> Function:
+    return Function(name, f"u32({code})", f64=f"u32({name}_f64({{0}}))", arrays=twin, result=BOOL)
+
+
+is_nan = _test("is_nan", "is_nan({0})", np.isnan)
+is_infinite = _test("is_infinite", "is_infinite({0})", np.isinf)
+is_finite = _test("is_finite", "!is_nan({0}) && !is_infinite({0})", np.isfinite)
 
 sign = Function(
     "sign",
     f32="select(sign({0}), {0}, is_nan({0}))",
+    f64="sign_f64({0})",
     i32="sign({0})",
     u32="min({0}, 1u)",
     i64="select(vec2u(u32(any({0} != vec2u())), 0u), ~vec2u(), is_negative_64({0}))",
@@ -74,10 +81,10 @@ def _sizes_modulo(a: Dim, b: Dim) -> Dim | None:
 
 
 def _division_rest(name: str, **twins: Any) -> Function:
-    signed = {kind: f"{name}_{kind}({{0}}, {{1}})" for kind in ("f32", "i32", "i64")}
+    signed = {kind: f"{name}_{kind}({{0}}, {{1}})" for kind in ("f32", "f64", "i32", "i64")}
     unsigned = {kind: f"remainder_{kind}({{0}}, {{1}})" for kind in ("u32", "u64")}
     fields: dict[str, Any] = signed | unsigned | twins
-    return Function(name, loops=("f32", "i64", "u64"), **fields)
+    return Function(name, loops=("f32", "f64", "i64", "u64"), **fields)
 
 
 modulo = _division_rest("modulo", arrays=np.mod, sizes=_sizes_modulo)
@@ -112,7 +119,12 @@ def _array_power(x: Any, y: Any) -> Any:
 
 
 _power = Function(
-    "power", "power_f32({0}, {1})", i64="power_i64({0}, {1})", arrays=_array_power, loops=("i64",)
+    "power",
+    "power_f32({0}, {1})",
+    f64="power_f64({0}, {1})",
+    i64="power_i64({0}, {1})",
+    arrays=_array_power,
+    loops=("f64", "i64"),
 )
 
 _WHOLE_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
@@ -131,7 +143,7 @@ _FLOAT_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 def power(x: Tensor, exponent: Tensor | float) -> Tensor:
     """`x` to a power of any type. Whole powers of integers are exact."""
     if not isinstance(exponent, Tensor):
-        exponent = constant(exponent, FLOAT32)
+        exponent = constant(exponent, dtypes.working(x.dtype))
     require(dtypes.is_number(exponent.dtype), "the exponent must be a number")
     floats = dtypes.is_float(x.dtype)
     if exponent.constant and exponent.elements is not None and exponent.elements.size == 1:
@@ -146,5 +158,5 @@ def power(x: Tensor, exponent: Tensor | float) -> Tensor:
     exact = _power(x.cast(INT64), exponent.cast(INT64)).cast(x.dtype)
     if not dtypes.is_float(exponent.dtype):
         return exact
-    rounded = power(x.cast(FLOAT32), exponent).cast(x.dtype)
+    rounded = power(x.cast(dtypes.working(exponent.dtype)), exponent).cast(x.dtype)
     return functions.where(functions.floor(exponent).equal(exponent), exact, rounded)

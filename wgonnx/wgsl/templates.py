@@ -89,6 +89,8 @@ def literal(value: Any, dtype: DType) -> str:
             if math.isfinite(number) and (abs(number) >= 2**-126 or str(number) == "0.0"):
                 return f"{re.sub(r'[.]?0*p', 'p', number.hex())}f"
             return f"from_bits({struct.unpack('I', struct.pack('f', number))[0]:#x}u)"
+        case "f64":
+            return literal(np.float64(value).view(np.uint64), dtypes.UINT64)
         case "i32":
             return f"i32({int(value)})"
         case "u32" | "bool":
