@@ -13,6 +13,7 @@ from typing import TypeAlias
 from weakref import WeakSet
 
 from wgonnx import stops
+from wgonnx.compiler.narrowing import went_through_float32
 from wgonnx.errors import MisfitError, ModelError, WgonnxError, require
 from wgonnx.model import Graph, Node, Weight
 from wgonnx.model.limits import check_shape
@@ -35,6 +36,8 @@ class Environment:
         self.operators = operators
         self.weights: dict[str, Weight] = {}
         self._tensors: dict[str, Tensor] = {}
+        self.narrowing_ops: dict[str, str] = {}
+        """Those that were seen to compute float64 in float32, each with such a node's label."""
         self._entered: WeakSet[Graph] = WeakSet()
 
     def enter(self, graph: Graph) -> None:
@@ -87,8 +90,12 @@ class Tracer:
                 self.frames.append((graph, position + 1))
 
     def call(self, node: Node) -> list[Value] | Graph:
+        inputs = [self[name] for name in node.inputs]
         with self.blaming(node):
-            return self.environment.operators.call(node, [self[name] for name in node.inputs])
+            results = self.environment.operators.call(node, inputs)
+        if isinstance(results, list) and went_through_float32(results, inputs):
+            self.environment.narrowing_ops.setdefault(node.op, node.label)
+        return results
 
     def live_names(self) -> list[str]:
         """The values in scope that the present node, or any after it, may still need."""

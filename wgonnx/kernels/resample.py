@@ -73,7 +73,7 @@ def _repeats(ruler: Ruler, size: Dim, nudge: Dim) -> int | None:
 
 
 def interpolate(x: Tensor, ruler: Ruler, kind: Filter, scale: tuple[Dim, Dim]) -> Tensor:
-    """Filter a float32 tensor along one axis, which grows by the ratio `scale`."""
+    """Filter float32 or float64 along one axis, which grows by the ratio `scale`."""
     size = x.shape[ruler.axis]
     # Antialiasing widens the filter by as much as the axis shrinks.
     narrow, wide = (scale[0], dim.maximum(*scale)) if kind.antialias else (1, 1)
@@ -81,11 +81,11 @@ def interpolate(x: Tensor, ruler: Ruler, kind: Filter, scale: tuple[Dim, Dim]) -
 
     numerators = ruler.numerators().unsqueeze(1)
     floors = (numerators - where(numerators < 0, sizes(ruler.unit - 1), 0)) / ruler.unit
-    fractions = (numerators - floors * ruler.unit).cast(FLOAT32) / ruler.unit
+    fractions = (numerators - floors * ruler.unit).cast(x.dtype) / ruler.unit
     offsets = arange(2 * reach) + (1 - reach)
     sources = floors.cast(INT32) + offsets
 
-    distances = functions.absolute(offsets.cast(FLOAT32) - fractions)
+    distances = functions.absolute(offsets.cast(x.dtype) - fractions)
     weights = kind.weights(distances * narrow / wide if kind.antialias else distances)
     if kind.exclude_outside:
         weights = where((sources >= 0) & (sources < size), weights, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from wgonnx.errors import require, require_fit
+from wgonnx.ops.attributes import as_attribute
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dtypes, functions, maths, where
 from wgonnx.text import shape_text
@@ -16,7 +17,7 @@ def Relu(x: Tensor) -> Tensor:
 
 
 @op
-def LeakyRelu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+def LeakyRelu(x: Tensor, *, alpha: float = as_attribute(0.01)) -> Tensor:
     return where(x < 0, x * alpha, x)
 
 
@@ -78,7 +79,7 @@ def Sigmoid(x: Tensor) -> Tensor:
 
 
 @op
-def HardSigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+def HardSigmoid(x: Tensor, *, alpha: float = as_attribute(0.2), beta: float = 0.5) -> Tensor:
     return functions.clamp(x * alpha + beta, 0, 1)
 
 

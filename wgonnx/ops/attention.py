@@ -42,10 +42,10 @@ def join_heads(x: Tensor) -> Tensor:
 
 
 def scale_scores(scores: Tensor, scale: float | None, q: Tensor) -> Tensor:
-    """As float32. The scale is one over the root of the head size unless it is given."""
-    wide = scores.cast(dtypes.FLOAT32)
+    """Widened. The scale is one over the root of the head size unless it is given."""
+    wide = scores.widened()
     if scale is None:
-        return wide / functions.sqrt(full([], q.shape[-1], dtypes.FLOAT32))
+        return wide / functions.sqrt(full([], q.shape[-1], wide.dtype))
     return wide * scale
 
 
@@ -104,7 +104,7 @@ def Attention(
     softmax_precision: int = 1,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    """Limits: the softmax is in float32 whatever `softmax_precision` says."""
+    """Limits: the softmax is in float32, or float64 for such queries, whatever `softmax_precision` says."""
     flat = q.rank == 3
     require(q.rank == k.rank == v.rank in (3, 4), "Q, K and V must all have rank 3, or rank 4")
     require((past_key is None) == (past_value is None), "past_key and past_value come together")

@@ -33,7 +33,7 @@ def CastLike(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "u
 
 @op
 def BitCast(x: Tensor, *, to: int) -> Tensor:
-    """Limits: a float64 has the precision of float32, and a NaN may lose its payload."""
+    """Limits: a NaN of 32 bits or fewer may lose its payload."""
     dtype = dtypes.from_onnx(to)
     for side in (x.dtype, dtype):
         dtypes.kind(side)  # Refuses strings and complex numbers.

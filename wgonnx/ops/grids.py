@@ -30,7 +30,7 @@ from wgonnx.tensor.queries import array_of, dims_of
 
 @op
 def Range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    """Limits: floats are stepped in float32, whatever `stash_type` says."""
+    """Limits: narrow floats are stepped in float32, whatever `stash_type` says."""
     require_same_type([start, limit, delta])
     dtype = start.dtype
     start, limit, delta = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
@@ -59,7 +59,7 @@ def _range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Dim:
         count = (end - begin) / stride
         require(math.isfinite(count), f"there is no range from {begin} to {end} by {stride}")
         return max(math.ceil(count), 0)
-    distance, delta = limit.cast(FLOAT32) - start.cast(FLOAT32), delta.cast(FLOAT32)
+    distance, delta = limit.widened() - start.widened(), delta.widened()
     distance, pace = where(delta < 0, -distance, distance), absolute(delta)
     # A GPU's division is not exact, so the quotient is only trusted to the nearest integer.
     nearest = round_even(distance / pace)

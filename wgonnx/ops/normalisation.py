@@ -1,4 +1,4 @@
-"""Softmax and the normalisations. Statistics are float32 whatever `stash_type` says."""
+"""Softmax and the normalisations. Statistics are float32 or wider, whatever `stash_type` says."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from wgonnx.errors import require, require_fit
 from wgonnx.kernels.reduce import mean, total
 from wgonnx.kernels.rows import normalise, softmax
 from wgonnx.kernels.taps import fold_taps
-from wgonnx.ops.attributes import Ints
+from wgonnx.ops.attributes import Ints, as_attribute
 from wgonnx.ops.checks import per_channel
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, dtypes, functions, maths, where
-from wgonnx.tensor.dtypes import FLOAT32
+
+EPSILON = as_attribute(1e-5)
 
 
 @op(since=13)
@@ -38,8 +39,8 @@ def _from(x: Tensor, axis: int) -> range:
 
 
 def moments(x: Tensor, axes: list[int] | range) -> tuple[Tensor, Tensor]:
-    """The mean and the variance in float32, with their axes kept."""
-    wide = x.cast(FLOAT32)
+    """The mean and the variance, widened, with their axes kept."""
+    wide = x.widened()
     centre = mean(wide, axes, keep=True)
     return centre, mean((wide - centre) * (wide - centre), axes, keep=True)
 
@@ -56,7 +57,7 @@ def LayerNormalization(
     bias: Tensor | None = None,
     *,
     axis: int = -1,
-    epsilon: float = 1e-5,
+    epsilon: float = EPSILON,
     stash_type: int = 1,
     outputs: int,
 ) -> tuple[Tensor, ...]:
@@ -70,7 +71,7 @@ def LayerNormalization(
 
 @op
 def RMSNormalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> Tensor:
     y = normalise(x, _from(x, axis), epsilon, centre=False)
     return _affine(y.cast(scale.dtype), scale, None)
@@ -78,7 +79,7 @@ def RMSNormalization(
 
 @op
 def InstanceNormalization(
-    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = EPSILON
 ) -> Tensor:
     y = normalise(x, range(2, x.rank), epsilon, centre=True)
     return _affine(y, per_channel(scale, x), per_channel(bias, x))
@@ -91,7 +92,7 @@ def GroupNormalization(
     bias: Tensor,
     *,
     num_groups: int,
-    epsilon: float = 1e-5,
+    epsilon: float = EPSILON,
     stash_type: int = 1,
 ) -> Tensor:
     require(x.rank > 1 and num_groups > 0, "it needs a channel axis and at least one group")
@@ -112,26 +113,26 @@ def BatchNormalization(
     input_mean: Tensor,
     input_var: Tensor,
     *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
+    epsilon: float = EPSILON,
+    momentum: float = as_attribute(0.9),
     training_mode: int = 0,
     spatial: int = 1,
     is_test: int = 1,
 ) -> tuple[Tensor, ...]:
-    planes = x.unsqueeze(1) if x.rank == 1 else x
+    planes = (x.unsqueeze(1) if x.rank == 1 else x).widened()
     gain, shift, centre, variance = (
-        per_channel(value.cast(FLOAT32), planes) if spatial else value.cast(FLOAT32)
+        per_channel(value.cast(planes.dtype), planes) if spatial else value.cast(planes.dtype)
         for value in (scale, bias, input_mean, input_var)
     )
     running: list[Tensor] = []
     if training_mode:
         centre, variance = moments(planes, [0, *range(2, x.rank)])
         for old, new in ((input_mean, centre), (input_var, variance)):
-            blend = old.cast(FLOAT32) * momentum + new.flatten() * (1 - momentum)
+            blend = old.cast(planes.dtype) * momentum + new.flatten() * (1 - momentum)
             running.append(blend.cast(old.dtype))
     # With constant statistics, the host folds all but one multiply-add.
     gain = gain / functions.sqrt(variance + epsilon)
-    y = planes.cast(FLOAT32) * gain + (shift - centre * gain)
+    y = planes * gain + (shift - centre * gain)
     return y.cast(x.dtype).reshape(x.shape), *running
 
 
@@ -140,7 +141,7 @@ def MeanVarianceNormalization(
     x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:
     centre, variance = moments(x, list(axes) or range(x.rank))
-    return ((x.cast(FLOAT32) - centre) / (functions.sqrt(variance) + epsilon)).cast(x.dtype)
+    return ((x.widened() - centre) / (functions.sqrt(variance) + epsilon)).cast(x.dtype)
 
 
 @op
@@ -157,7 +158,7 @@ def LRN(
 ) -> Tensor:
     require(x.rank >= 2, "the input needs a batch axis and a channel axis")
     require(size > 0, f"size is {size}, but must be positive")
-    values = x.cast(FLOAT32).move(1, -1)
+    values = x.widened().move(1, -1)
     padded = values.pad([*[(0, 0)] * (x.rank - 1), ((size - 1) // 2, size // 2)])
     neighbours = padded.windows(-1, size, x.shape[1])
     energy = fold_taps(neighbours * neighbours, functions.add, [x.rank - 1])

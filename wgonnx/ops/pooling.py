@@ -148,7 +148,7 @@ def _spatial(x: Tensor) -> range:
 
 def _powers(x: Tensor, p: float) -> Tensor:
     require(p > 0, f"p is {p}, but must be positive")
-    return maths.power(functions.absolute(x.cast(FLOAT32)), p)
+    return maths.power(functions.absolute(x.widened()), p)
 
 
 def _window(

@@ -190,10 +190,11 @@ def Dropout(
 ) -> tuple[Tensor, Tensor]:
     if training_mode == 0:
         return x, full(x.shape, True, BOOL)
-    share = full([], 0.5, FLOAT32) if ratio is None else ratio.reshape([]).cast(FLOAT32)
+    wide = x.widened()
+    share = full([], 0.5, wide.dtype) if ratio is None else ratio.reshape([]).cast(wide.dtype)
     share = checked(share, (share >= 0) & (share < 1), "the ratio must be at least 0 and below 1")
-    kept = _draw(_uniform, x.shape, node, seed) >= share
-    return where(kept, x.cast(FLOAT32) / (1 - share), 0).cast(x.dtype), kept
+    kept = _draw(_uniform, x.shape, node, seed) >= share.cast(FLOAT32)
+    return where(kept, wide / (1 - share), 0).cast(x.dtype), kept
 
 
 @op(name="Dropout")

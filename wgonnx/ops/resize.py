@@ -54,7 +54,7 @@ def Resize(
     spans = _spans(roi if transformation == _CROP else None, len(resized))
     kind = Filter(cubic_coeff_a if mode == "cubic" else None, antialias != 0, exclude_outside != 0)
 
-    y = x if mode == "nearest" else x.cast(dtypes.FLOAT32)
+    y = x if mode == "nearest" else x.widened()
     cropped = []
     for axis, length, count, ratio, span in zip(
         resized, lengths, counts, ratios, spans, strict=True

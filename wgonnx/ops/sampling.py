@@ -56,14 +56,14 @@ def AffineGrid(theta: Tensor, size: Dims, *, align_corners: int = 0) -> Tensor:
     images, _, *extent = size
     rank = len(extent)
     require_shape(theta, "theta", [images, rank, rank + 1])
-    matrix = theta.cast(FLOAT32).reshape([images, *[1] * rank, rank, rank + 1])
+    matrix = theta.widened().reshape([images, *[1] * rank, rank, rank + 1])
     grid = matrix.at(-1, rank)
     for column, counter in enumerate(reversed(coordinates([*extent, 1])[:-1])):
         length = extent[rank - 1 - column]
         if align_corners:
-            position = counter.cast(FLOAT32) * 2 / dim.maximum(length - 1, 1) - 1
+            position = counter.cast(grid.dtype) * 2 / dim.maximum(length - 1, 1) - 1
         else:
-            position = (counter.cast(FLOAT32) * 2 + 1) / length - 1
+            position = (counter.cast(grid.dtype) * 2 + 1) / length - 1
         grid = grid + matrix.at(-1, column) * position
     return grid.cast(theta.dtype)
 

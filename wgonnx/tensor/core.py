@@ -72,6 +72,12 @@ class Tensor:
         """The same step on other sources. Subclasses simplify on the way."""
         return self._with(sources)
 
+    def retyped(self, sources: Sequence[Tensor], dtype: DType) -> Tensor:
+        """The same step on sources of other types, which give it this one."""
+        twin = self._with(sources)
+        twin.dtype = dtype
+        return twin
+
     def _with(self, sources: Sequence[Tensor]) -> Self:
         twin = copy.copy(self)
         twin.sources = tuple(sources)

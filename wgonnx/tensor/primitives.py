@@ -35,6 +35,8 @@ class Target:
     features: frozenset[str] = frozenset()
     precision: str = "float32"
     """With 'float16', matrix products may round their weights and their partial sums."""
+    fast_float64: bool = False
+    """Whether arithmetic on float64 may be done in float32."""
     max_bindings: int = 8
     max_binding_bytes: int = 128 << 20
     chooser: Chooser | None = field(default=None, compare=False)

@@ -23,21 +23,22 @@ from wgonnx.tensor.maths import is_nan
 
 @op(domain=DOMAIN)
 def Scaler(x: Tensor, *, offset: Sequence[float] = (0,), scale: Sequence[float] = (1,)) -> Tensor:
-    x = x.cast(FLOAT32)
-    return (x - _for_each_feature(x, offset, "offset")) * _for_each_feature(x, scale, "scale")
+    x = x.widened()
+    y = (x - _for_each_feature(x, offset, "offset")) * _for_each_feature(x, scale, "scale")
+    return y.cast(FLOAT32)
 
 
 @op(domain=DOMAIN)
 def Normalizer(x: Tensor, *, norm: str = "MAX") -> Tensor:
     require(norm in ("MAX", "L1", "L2"), f"{norm!r} is no norm")
-    x = x.cast(FLOAT32)
+    x = x.widened()
     if norm == "MAX":
         size = reduce(x, functions.maximum, [-1], keep=True)
     elif norm == "L1":
         size = total(functions.absolute(x), [-1], keep=True)
     else:
         size = functions.sqrt(total(x * x, [-1], keep=True))
-    return where(size.equal(0), x, x / size)
+    return where(size.equal(0), x, x / size).cast(FLOAT32)
 
 
 @op(domain=DOMAIN)
@@ -58,7 +59,7 @@ def Imputer(
 
 @op(domain=DOMAIN)
 def Binarizer(x: Tensor, *, threshold: float = 0) -> Tensor:
-    return (x.cast(FLOAT32) > threshold).cast(x.dtype)
+    return (x.widened() > threshold).cast(x.dtype)
 
 
 @op(domain=DOMAIN, moves_strings="first")

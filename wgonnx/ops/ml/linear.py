@@ -131,7 +131,7 @@ def SVMClassifier(
     if prob_a:
         pairs = scores.shape[1]
         require(len(prob_a) == len(prob_b) == pairs, f"prob_a and prob_b need {pairs} values")
-        chances = maths.sigmoid(-offset(scores * constant(prob_a, FLOAT32), prob_b, "prob_b"))
+        chances = maths.sigmoid(-offset(scores * constant(prob_a, scores.dtype), prob_b, "prob_b"))
         scores = couple(duels.table(functions.clamp(chances, LEAST_CHANCE, 1 - LEAST_CHANCE)))
     elif classes == 2:
         scores = both_sides(scores)
@@ -174,7 +174,8 @@ class _Duels:
 
 
 def _products(x: Tensor, weights: Tensor) -> Tensor:
-    return matmul(samples(x, int(weights.shape[1])), weights.swap(0, 1))
+    x = samples(x, int(weights.shape[1]))
+    return matmul(x, weights.swap(0, 1).cast(x.dtype))
 
 
 def _similarities(x: Tensor, vectors: Tensor, kernel: str, parameters: Sequence[float]) -> Tensor:
@@ -183,7 +184,8 @@ def _similarities(x: Tensor, vectors: Tensor, kernel: str, parameters: Sequence[
     gamma, shift, degree = parameters
     if kernel == "RBF":
         # Multiplying the square out would be a matrix product, but cancels for unscaled features.
-        gaps = samples(x, int(vectors.shape[1])).unsqueeze(1) - vectors
+        x = samples(x, int(vectors.shape[1]))
+        gaps = x.unsqueeze(1) - vectors.cast(x.dtype)
         return functions.exp(total(gaps * gaps, [2]) * -gamma)
     products = _products(x, vectors)
     if kernel == "LINEAR":

@@ -10,6 +10,7 @@ from wgonnx.kernels.lookup import looked_up
 from wgonnx.kernels.reduce import reduce, total
 from wgonnx.kernels.rows import softmax
 from wgonnx.tensor import Tensor, arange, concat, constant, dtypes, functions, maths, where
+from wgonnx.tensor.dtypes import DType
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 """In the order in which TreeEnsemble numbers them."""
@@ -19,12 +20,12 @@ WINITZKI = 0.147
 
 
 def samples(x: Tensor, features: int | None = None) -> Tensor:
-    """The input as a float32 matrix with a row for each sample."""
+    """The input as a matrix of floats with a row for each sample."""
     require_fit(x.rank in (1, 2), f"the input must have 1 or 2 axes, but has {x.rank}")
     if features is not None:
         fault = f"the model takes {features} features, but the input has {x.shape[-1]}"
         require_fit(x.shape[-1] == features, fault)
-    return (x.unsqueeze(0) if x.rank == 1 else x).cast(dtypes.FLOAT32)
+    return (x.unsqueeze(0) if x.rank == 1 else x).widened()
 
 
 def matrix(values: Sequence[float], rows: int, name: str) -> Tensor:
@@ -60,8 +61,13 @@ def both_sides(margin: Tensor) -> Tensor:
     return concat([-margin, margin], 1)
 
 
-def transformed(scores: Tensor, transform: str) -> Tensor:
+def transformed(scores: Tensor, transform: str, dtype: DType = dtypes.FLOAT32) -> Tensor:
+    """Most of these ops give float32, whatever they were computed in."""
     require(transform in TRANSFORMS, f"{transform!r} is no post_transform")
+    return _transformed(scores, transform).cast(dtype)
+
+
+def _transformed(scores: Tensor, transform: str) -> Tensor:
     if transform == "LOGISTIC":
         return maths.sigmoid(scores)
     if transform == "PROBIT":

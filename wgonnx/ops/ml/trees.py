@@ -25,7 +25,7 @@ from wgonnx.ops.ml.scores import (
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Tensor, concat, dtypes
 
-TIE = 1e-6
+TIES = {dtypes.FLOAT32: 1e-6, dtypes.FLOAT64: 2e-15}
 """Equal votes give sums that differ by about this share, depending on the order of adding."""
 
 
@@ -70,7 +70,7 @@ def TreeEnsemble(
     aggregate = _choice(AGGREGATES, aggregate_function, "aggregate_function")
     forest = once(node, lambda: _forest(node, n_targets, aggregate))
     transform = _choice(TRANSFORMS, post_transform, "post_transform")
-    return transformed(forest(samples(x)), transform).cast(x.dtype)
+    return transformed(forest(samples(x)), transform, x.dtype)
 
 
 @op(domain=DOMAIN, attributes=_older_columns("target"))
@@ -109,10 +109,11 @@ def TreeEnsembleClassifier(
 
     forest, is_probability = once(node, build)
     scores = _with_base(node, forest(samples(x)))
+    tie = TIES[scores.dtype]
     if scores.shape[1] == labels.size:
-        return best_label(labels, scores, TIE), transformed(scores, post_transform)
+        return best_label(labels, scores, tie), transformed(scores, post_transform)
     if is_probability and post_transform in ("NONE", "PROBIT"):
-        second, scores = scores > 0.5 + TIE, concat([1 - scores, scores], 1)
+        second, scores = scores > 0.5 + tie, concat([1 - scores, scores], 1)
     else:
         second, scores = scores > 0, both_sides(scores)
     label = looked_up(labels, second.squeeze(1).cast(dtypes.INT32))
