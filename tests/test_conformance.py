@@ -149,7 +149,7 @@ def has_new_numbers(inputs, outputs):
     return any((y.shape, y.tobytes()) not in fed for y in made)
 
 
-@pytest.mark.filterwarnings("ignore:the model uses float64")
+@pytest.mark.filterwarnings("ignore:.* with the accuracy of float32")
 @pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSED.keys() - DEPARTING.keys()))
 def test_case_passes_and_shaders_do_the_work(name, runs):
     with Counting() as made:
@@ -169,7 +169,7 @@ def test_refused_case_gives_its_reason(name):
         CASES[name].debug()
 
 
-@pytest.mark.filterwarnings("ignore:the model uses float64")
+@pytest.mark.filterwarnings("ignore:.* with the accuracy of float32")
 @pytest.mark.parametrize("name", sorted(DEPARTING))
 def test_departing_case_departs_as_listed(name, runs, monkeypatch):
     expected = []

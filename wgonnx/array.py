@@ -21,8 +21,8 @@ from wgonnx.runtime.executable import stored
 from wgonnx.runtime.faults import FaultRecord
 from wgonnx.runtime.target import target_of
 from wgonnx.runtime.values import Lease, OnDevice, OnHost
-from wgonnx.tensor import dtypes
-from wgonnx.tensor.dtypes import DType
+from wgonnx.tensor import dim, dtypes
+from wgonnx.tensor.dtypes import FLOAT32, FLOAT64, DType
 from wgonnx.tensor.leaves import Input
 from wgonnx.text import shape_text
 
@@ -41,6 +41,8 @@ class Array:
     _value: OnDevice
     _fault_records: tuple[FaultRecord, ...] = ()
     """The fault flags of the runs that led to it, which nobody may have looked at yet."""
+    _rounded: Array | None = None
+    """Of float64: the float32 copy whose buffer has been handed out."""
 
     def __init__(
         self, data: ArrayLike, dtype: DTypeLike | None = None, *, device: GPUDevice | None = None
@@ -73,7 +75,7 @@ class Array:
             raise InputError(f"the shape {shape_text(sizes)} has a negative size")
         if ~buffer.usage & (STORAGE | COPY_SRC):
             raise InputError("the buffer must be created with the usages STORAGE and COPY_SRC")
-        lease = Lease((Buffer(buffer, buffer.size),), shared=True)
+        lease = Lease((Buffer(buffer, buffer.size),), halved=element == FLOAT64, shared=True)
         value = OnDevice(lease, element, sizes, (None,) * len(sizes))
         if buffer.size < value.bytes:
             raise InputError(
@@ -107,11 +109,18 @@ class Array:
         Each takes one word: f32 for all floats, i32 or u32 for integers of up to 32 bits, and u32
         for bool. A 64-bit integer takes two, the low one first. The buffer may be longer than the
         data, and has the usages STORAGE and COPY_SRC. wgonnx never writes to it again.
+        For float64 it is a rounded copy, and the Array keeps all its digits.
         """
         value = self._value
-        if value.lease.halved and value.bytes:
+        if value.dtype == FLOAT64 and not value.lease.halved and value.bytes:
+            if self._rounded is None:
+                with self._context() as context:
+                    value = _in_words(value, FLOAT32, context)
+                self._rounded = self._of(self._device, value)
+            return self._rounded.buffer
+        if value.dtype != FLOAT64 and value.lease.halved and value.bytes:
             with self._context() as context:
-                value = _widened(value, context)
+                value = _in_words(value, value.dtype, context)
             self._value = value
         if value.lease.capacity is not None or len(value.lease.buffers) != 1:
             with self._context() as context:
@@ -166,11 +175,13 @@ class Array:
             context.recorder.submit()
 
 
-def _widened(value: OnDevice, context: Context) -> OnDevice:
-    """Float16 with a word for each element. Its size is a symbol, so all share one pipeline."""
+def _in_words(value: OnDevice, dtype: DType, context: Context) -> OnDevice:
+    """Floats with a word for each element. Its size is a symbol, so all share one pipeline."""
     guards, size = Guards(), math.prod(value.shape)
-    x = Input([guards.symbol("size", size) if size > 1 else size], value.dtype, 0, halved=True)
-    return value.held_by(stored(x, context, value, guards=guards))
+    shape = [guards.symbol("size", size) if size > 1 else size]
+    with dim.consulting(guards):
+        x = Input(shape, value.dtype, 0, halved=value.lease.halved).cast(dtype)
+    return OnDevice(stored(x, context, value, guards=guards), dtype, value.shape, value.labels)
 
 
 def _require_numbers(dtype: DType) -> None:

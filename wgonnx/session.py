@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +20,6 @@ from wgonnx.gpu.device import device_for
 from wgonnx.gpu.failures import is_device_failure
 from wgonnx.model import Graph, Model, Source, ValueInfo, load, prune
 from wgonnx.ops.own import OwnOps, as_tuple, operators_with
-from wgonnx.ops.refusals import element_types
 from wgonnx.ops.registry import Operators
 from wgonnx.runtime.context import Context
 from wgonnx.runtime.program import Program
@@ -54,6 +52,7 @@ class Session:
     precision: 'float16' halves the weights of matrix products and convolutions, and lets GPUs that
         can do so multiply in float16. Results then have about three digits.
     ops: operators of your own, for this session alone. See `wgonnx.extend`.
+    fast_float64: do arithmetic on float64 in float32, which is many times faster.
 
     A pickle holds the whole model, external data included, and these options but for `device`:
     the session opens on the default device of the process that unpickles it.
@@ -70,9 +69,12 @@ class Session:
         tune: bool | float = False,
         precision: Literal["float32", "float16"] = "float32",
         ops: OwnOps = (),
+        fast_float64: bool = False,
     ) -> None:
         if precision not in ("float32", "float16"):
             raise InputError(f"precision must be 'float32' or 'float16', not {precision!r}")
+        if fast_float64 not in (True, False):
+            raise InputError(f"fast_float64 must be True or False, not {fast_float64!r}")
         ops = as_tuple(ops)
         operators = operators_with(ops)
         self._model = load(model, operators.own)
@@ -82,18 +84,18 @@ class Session:
         if outputs is not None:
             self._outputs = _names(outputs)
         self._graph = self._select(self._outputs)
-        _warn_of_float64(self._graph)
 
         self._device = device_for(device)
         self._converter = lru_cache(CACHED_OUTPUT_SETS)(partial(FeedConverter, device=self._device))
         self._lock = stops.Turns()
         self._closed = False
+        numerics: dict[str, Any] = {"precision": precision, "fast_float64": fast_float64}
         with self._device.in_use():
-            target = replace(tuned_target(self._device), precision=precision)
+            target = replace(tuned_target(self._device), **numerics)
             self._program = Program(Context.open(self._device, target), operators)
         self._blame = Blame(self._model, operators)
         self._tuner = _tuner_for(self._program, tune) if tune else None
-        self._options = {"outputs": self._outputs, "tune": tune, "precision": precision, "ops": ops}
+        self._options = {"outputs": self._outputs, "tune": tune, "ops": ops, **numerics}
         if tune:  # A tuner and its program hold each other, which would keep the weights.
             weakref.finalize(self, self._program.forget_plans).atexit = False
 
@@ -284,9 +286,3 @@ def _selection(graph: Graph, operators: Operators, outputs: tuple[str, ...]) -> 
     pruned = prune(graph, outputs)
     operators.require_supported(pruned)
     return pruned
-
-
-def _warn_of_float64(graph: Graph) -> None:
-    if any(dtype == dtypes.FLOAT64 for _, dtype in element_types(graph)):
-        message = "the model uses float64, which WebGPU lacks: wgonnx computes it as float32"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)

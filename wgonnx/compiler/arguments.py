@@ -40,6 +40,8 @@ class Arguments:
                 shape = [size if size >= 0 else self._symbols[~size] for size in axes]
                 if form == "bundle":
                     return TracedBundle(shape, dtype, number)
+                if form == "halved buffers" and dtype == dtypes.FLOAT64:
+                    return Input(shape, dtypes.FLOAT32, number).cast(dtype)
                 on_host = number in self._arrays
                 halved = dtype == dtypes.FLOAT16 if on_host else form == "halved buffers"
                 x = Input(shape, dtype, number, halved=halved, on_host=on_host)

@@ -1,4 +1,4 @@
-"""float64 that is computed in float32: because the user has asked for speed, or an op knows no better."""
+"""float64 in float32: because the user has asked for speed, or because an op has no other way."""
 
 from __future__ import annotations
 

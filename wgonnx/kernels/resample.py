@@ -13,7 +13,7 @@ from wgonnx.kernels.layout import is_contiguous
 from wgonnx.kernels.reduce import total
 from wgonnx.kernels.taps import filter_axis
 from wgonnx.tensor import Dim, Primitive, Target, Tensor, arange, dim, functions, sizes, where
-from wgonnx.tensor.dtypes import FLOAT32, INT32, INT64
+from wgonnx.tensor.dtypes import INT32, INT64
 
 ROUNDINGS: dict[str, Callable[[Dim], Dim]] = {
     "floor": lambda unit: 0,

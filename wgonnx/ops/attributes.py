@@ -7,12 +7,19 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
+import numpy as np
+
 from wgonnx.errors import ModelError, require
 from wgonnx.model import Graph, ValueInfo, Weight
 from wgonnx.tensor import Dim, Tensor
 from wgonnx.tensor.queries import dims_of, floats_of
 
 Converter = Callable[[Any], Any]
+
+
+def as_attribute(value: float) -> float:
+    """A default as a file would hold it, in float32. An op on float64 shows the difference."""
+    return float(np.float32(value))
 
 
 def _dims(value: Any) -> tuple[Dim, ...]:

@@ -1,4 +1,4 @@
-"""What wgonnx leaves out on purpose, with the reasons, and the types that a model mentions."""
+"""What wgonnx leaves out on purpose, with the reasons."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ REFUSED = {
 _TYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype"})
 
 
-def element_types(graph: Graph) -> Iterator[tuple[str, dtypes.DType]]:
+def _element_types(graph: Graph) -> Iterator[tuple[str, dtypes.DType]]:
     """The types that are declared, stored or converted to, each with the name of its value."""
     for info in (*graph.inputs, *graph.outputs):
         if info.dtype is not None:
@@ -31,7 +31,7 @@ def element_types(graph: Graph) -> Iterator[tuple[str, dtypes.DType]]:
     for node in graph.nodes:
         for name, value in node.attributes.items():
             if isinstance(value, Graph):
-                yield from element_types(value)
+                yield from _element_types(value)
             elif isinstance(value, Weight):
                 yield node.label, value.dtype
             elif name in _TYPE_ATTRIBUTES:
@@ -40,7 +40,7 @@ def element_types(graph: Graph) -> Iterator[tuple[str, dtypes.DType]]:
 
 
 def refuse_complex(graph: Graph) -> None:
-    for name, dtype in element_types(graph):
+    for name, dtype in _element_types(graph):
         if dtype.kind == "c":
             raise UnsupportedError(
                 f"{name!r} is a {dtype} tensor, and wgonnx has no complex numbers.\n"

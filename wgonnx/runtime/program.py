@@ -57,6 +57,7 @@ class Program:
         self._unfinished: tuple[Request, Resumable[Executable]] | None = None
         self._traces: Counter[Cursor] = Counter()
         self._has_warned = False
+        self._narrowing_ops: set[str] = set()
 
     @property
     def executables(self) -> list[Executable]:
@@ -171,7 +172,18 @@ class Program:
         alike = self._alike(request)
         alike[:] = [executable, *alike[: PLANS_PER_SIGNATURE - 1]]
         self._visits = {}  # They would keep alive the plans that the cache has let go of.
+        if not self.context.options.target.fast_float64:
+            self._warn_of_narrowing()
         return executable
+
+    def _warn_of_narrowing(self) -> None:
+        for op, label in list(self._environment.narrowing_ops.items()):
+            if op not in self._narrowing_ops:
+                self._narrowing_ops.add(op)
+                message = (
+                    f"{op} computes float64 with the accuracy of float32, as in node {label!r}"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _warn_of_tracing(self, request: Request) -> None:
         self._has_warned = True

@@ -175,7 +175,8 @@ def _landing(value: OnDevice) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     if not value.lease.halved:
         array = np.empty(value.shape, dtypes.on_device(value.dtype))
         return array, array.reshape(-1).view(np.uint8)
-    halves = np.empty(value.bytes // 2, value.dtype)
+    held = dtypes.FLOAT32 if value.dtype == dtypes.FLOAT64 else value.dtype
+    halves = np.empty(value.bytes // held.itemsize, held)
     return halves[: math.prod(value.shape)].reshape(value.shape), halves.view(np.uint8)
 
 

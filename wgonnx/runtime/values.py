@@ -69,7 +69,7 @@ class Lease:
     capacity: Capacity | None = None
     ring: weakref.ref[Ring] | None = None
     halved: bool = False
-    """Whether they hold float16 at two bytes an element, and not in a word each."""
+    """Whether they hold float16 at two bytes an element, or float64 as float32: half the usual."""
     shared: bool = False
     """Whether the user holds the buffer too, and so may have mapped or destroyed it."""
     span: tuple[int, int] | None = None
@@ -101,8 +101,8 @@ class OnDevice:
 
 @lru_cache(maxsize=256)
 def _bytes(dtype: DType, shape: tuple[int, ...], halved: bool) -> int:
-    count = math.prod(shape)
-    return -(-count // 2) * 4 if halved else count * dtypes.on_device(dtype).itemsize
+    size = math.prod(shape) * dtypes.on_device(dtype).itemsize
+    return -(-size // 8) * 4 if halved else size
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,6 +74,8 @@ class Tensor:
 
     def retyped(self, sources: Sequence[Tensor], dtype: DType) -> Tensor:
         """The same step on sources of other types, which give it this one."""
+        if dtype == self.dtype and tuple(sources) == self.sources:
+            return self
         twin = self._with(sources)
         twin.dtype = dtype
         return twin
