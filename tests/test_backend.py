@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -55,11 +54,3 @@ def test_refusals_come_at_load_with_their_reason(model, reason):
     assert not wgonnx.backend.is_compatible(model)
     with pytest.raises(wgonnx.UnsupportedError, match=reason):
         wgonnx.Session(model)
-
-
-def test_a_cast_to_float64_warns_once():
-    model = parse("g (float[n, 3] x) => (y) { d = Cast<to = 11>(x) y = Cast<to = 1>(d) }")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        wgonnx.Session(model).run({"x": X})
-    assert sum("float64" in str(warning.message) for warning in caught) == 1

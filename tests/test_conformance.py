@@ -39,12 +39,6 @@ def within(error):
     return lambda inputs, got, want: np.testing.assert_allclose(got[0], want[0], 1e-3, error)
 
 
-def minus_infinity_near_minus_one(inputs, got, want):
-    lost = inputs[0].astype(np.float32) == -1
-    assert (got[0][lost] == -np.inf).all()
-    np.testing.assert_allclose(got[0][~lost], np.log1p(inputs[0].astype(np.float32)[~lost]), 1e-6)
-
-
 def as_onnx_runtime(inputs, got, want):
     """The standard's text leaves it open, and the runtimes that models are checked on disagree."""
     (case,) = (case for case in load_cases() if case.name == f"test_{DISPUTED}")
@@ -76,12 +70,10 @@ DEPARTING = {
     **dict.fromkeys(["dft_inverse", "dft_inverse_opset19"], within(1e-6)),
     # It counts what ceil_mode adds past the pads as padding. ONNX Runtime and PyTorch do not.
     DISPUTED: as_onnx_runtime,
-    # Its input is -1 as a float32.
-    "log1p_near_negative_one_float64": minus_infinity_near_minus_one,
     # These bodies take the logarithm of a sum that rounds to 1. LogSoftmax itself passes.
     **{
-        f"logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{body}": within(1.2e-7)
-        for dtype in ("float32", "float64")
+        f"logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{body}": within(step)
+        for dtype, step in (("float32", 1.2e-7), ("float64", 2.3e-16))
         for axis in (-1, 0, 1)
         for body in ("", "_ver18")
     },

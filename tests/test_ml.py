@@ -5,7 +5,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import wgonnx
-from support import Counting, check, one_node, ort_oracle, random
+from support import Counting, assert_same, check, one_node, ort_oracle, random, steps_of
+from wgonnx.gpu.device import default_device
 
 X = random(9, 4)
 GAPS = np.where(random(9, 4, dtype=bool), X, np.nan).astype(np.float32)
@@ -199,6 +200,41 @@ def test_a_forest_is_a_few_dispatches_for_any_number_of_rows():
     assert 0 < made["dispatches"] <= 3
     assert made["pipelines"] == 0
     assert session.run({"x0": random(0, 4)})["y0"].shape == (0, 3)
+
+
+def regressor(targets_of, targets=1, **shape):
+    trees = forest("target", targets_of, **shape)
+    return ml_node("TreeEnsembleRegressor", [SAMPLES], n_targets=targets, **trees)[0]
+
+
+def test_a_forest_takes_no_memory_for_each_tree_and_row():
+    model, feeds = regressor(lambda tree: [0], trees=600, depth=1), {"x0": random(20_000, 4)}
+    before, session = default_device().live_bytes, wgonnx.Session(model)
+    assert_same(session.run(feeds)["y0"], ort_oracle(model).run(None, feeds)[0])
+    assert default_device().live_bytes - before < 4 << 20  # A word for each would be 46 MiB.
+
+
+def test_targets_that_outnumber_a_lanes_registers():
+    model = regressor(lambda tree: range(35), targets=35, trees=40, depth=2)
+    check(model, {"x0": SAMPLES}, {"x0": np.round(random(1000, 4))})
+
+
+def walk_of(model, rows):
+    """The kernel that walks the trees, for exactly so many rows."""
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = rows
+    session = wgonnx.Session(model)
+    session.run({"x0": random(rows, 4)})
+    return next(s.dispatch.kernel for s in steps_of(session) if s.dispatch.name == "ml-trees")
+
+
+def test_few_rows_spread_their_trees_over_the_gpu():
+    walk = walk_of(regressor(lambda tree: [0], trees=600, depth=1), rows=10)
+    assert (dict(walk.parameters)["items"], walk.steps) == (6000, 1)
+
+
+def test_the_work_of_a_forest_counts_its_depth():
+    shallow, deep = (walk_of(regressor(lambda tree: [0], depth=n), rows=10) for n in (2, 8))
+    assert 3.5 < deep.work / shallow.work < 4.5
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,11 @@ OLDEST_OPSET = 7
 """Of the default domain. Older forms of most ops run too, but are not promised."""
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 """What has been checked against ONNX's tests. A later release of onnx leaves the page as it is."""
+NARROWING = {
+    *("DeformConv", "GridSample", "MaxRoiPool", "RoiAlign", "GRU", "LSTM", "RNN"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+}
+"""The operators that compute float64 in float32. tests/test_float64_ops.py sees each warn."""
 
 INTRODUCTION = f"""\
 # Operators
@@ -44,7 +49,8 @@ table is refused when the model is loaded, as is an attribute that wgonnx does n
 
 These limits hold for all operators:
 
-- Floats of every width are computed as float32. A model that uses float64 warns once at load.
+- Floats of up to 32 bits are computed as float32. [float64](api.md#float64) keeps its precision,
+  unless a note says otherwise. Such an operator warns once in a session.
 - Strings stay on the host, whichever operator moves or compares them.
 - Complex tensors are refused.
 """  # noqa: E501 (a row of a table cannot be wrapped)
@@ -84,7 +90,9 @@ def cells(domain: str, name: str, opsets: Sequence[int]) -> tuple[str, str, str]
     if not forms:
         return listed, "device, expanded" if expanded else "refused", ""
     on_host = notes(forms, "Host")
-    return listed, "host" if on_host else "device", " ".join(on_host + notes(forms, "Limits"))
+    limits = notes(forms, "Limits")
+    limits += ["A float64 has the accuracy of float32."] * (not domain and name in NARROWING)
+    return listed, "host" if on_host else "device", " ".join(on_host + limits)
 
 
 def page() -> str:

@@ -38,7 +38,7 @@ def in_float32(outputs: Sequence[Tensor]) -> list[Tensor]:
 def _is_arithmetic(x: Tensor) -> bool:
     """What is left is views, launches, and work on the bits of a float64."""
     if isinstance(x, Map):
-        return is_cast(x) or (x.function.f32 is not None and x.function.result != FLOAT64)
+        return x.function.f32 is not None
     return isinstance(x, Call)
 
 

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from wgonnx.kernels.matmul import matmul
 from wgonnx.model.limits import check_table
 from wgonnx.tensor import Out, Primitive, Target, Tensor, constant, dim, launch
-from wgonnx.tensor.dtypes import FLOAT32
+from wgonnx.tensor.dtypes import FLOAT32, FLOAT64
 
 MAX_RADIX = 13
 """A pass unrolls a transform of up to so many points. Larger primes take Bluestein's detour."""
 
 
 def fft(x: Tensor) -> Tensor:
-    """Transform a float32 tensor of shape [..., length, 2] along its length."""
+    """Transform float32 or float64 of shape [..., length, 2] along its length."""
     check_table(dim.hint(x.shape[-2]))
     rows = x.reshape([dim.product(x.shape[:-2]), *x.shape[-2:]])
     return _transform(rows.shape, x.dtype, rows).reshape(x.shape)
@@ -40,7 +40,7 @@ def direct_transform(frames: Tensor, window: Tensor, bins: int) -> Tensor:
     """
     length = int(frames.shape[-1])
     angles = np.outer(np.arange(length), np.arange(bins)) % length * (-2 * np.pi / length)
-    basis = constant(_pairs(np.exp(1j * angles)).reshape(length, 2 * bins), FLOAT32)
+    basis = constant(_pairs(np.exp(1j * angles)).reshape(length, 2 * bins), frames.dtype)
     return matmul(frames, basis * window.unsqueeze(1)).reshape([*frames.shape[:-1], bins, 2])
 
 
@@ -51,6 +51,8 @@ def _transform(_: Target, x: Tensor) -> Tensor:
     radices = _radices(length)
     if radices is None:
         return _bluestein(x, length)
+    if x.dtype == FLOAT64:
+        return _by_products(x, radices)
     roots = constant(_pairs(_roots(np.arange(length), length)), FLOAT32)
     done = 1
     for radix in radices:
@@ -68,6 +70,24 @@ def _transform(_: Target, x: Tensor) -> Tensor:
         )
         done *= radix
     return x
+
+
+def _by_products(x: Tensor, radices: list[int]) -> Tensor:
+    """The same passes for float64. Each butterfly, with its twiddle factors, is a real matrix."""
+    rows, length, _ = x.shape
+    done = 1
+    for radix in radices:
+        merged, blocks = done * radix, length // (done * radix)
+        place, arm, output = np.ogrid[:done, :radix, :radix]
+        turns = _roots(arm * (place + output * done), merged)
+        matrices = np.stack([_pairs(turns), _pairs(turns * 1j)], 2)
+        arms = x.reshape([rows, radix, blocks, done, 2]).permute([3, 0, 2, 1, 4])
+        y = matmul(
+            arms.reshape([done, rows * blocks, 2 * radix]),
+            constant(matrices.reshape(done, 2 * radix, 2 * radix)),
+        )
+        x, done = y.reshape([done, rows * blocks, radix, 2]).move(0, 2), merged
+    return x.reshape([rows, length, 2])
 
 
 def _radices(length: int) -> list[int] | None:
@@ -94,14 +114,15 @@ def _bluestein(x: Tensor, length: int) -> Tensor:
 
 
 def _times(x: Tensor, factors: NDArray[Any]) -> Tensor:
-    table = constant(_pairs(factors), FLOAT32)
-    turned = x.flip(-1) * constant([-1, 1], FLOAT32)
+    table = constant(_pairs(factors), x.dtype)
+    turned = x.flip(-1) * constant([-1, 1], x.dtype)
     return x * table.slice(1, 0, 1) + turned * table.slice(1, 1, 1)
 
 
 def _roots(steps: NDArray[Any], period: int) -> NDArray[Any]:
     """exp(-2 pi i steps / period), with the zeros of quarter turns exact."""
-    roots = np.exp(-2j * np.pi * (steps % period) / period).round(14)
+    roots = np.exp(-2j * np.pi * (steps % period) / period)
+    roots = np.where(4 * steps % period, roots, roots.round())
     return np.asarray(roots + 0)  # The sum turns -0.0 into 0.0.
 
 

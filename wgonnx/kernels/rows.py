@@ -10,7 +10,19 @@ from wgonnx.errors import require
 from wgonnx.kernels.defaults import defaults_for
 from wgonnx.kernels.layout import is_contiguous
 from wgonnx.kernels.reduce import mean, reduce, total
-from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, dtypes, functions, launch, views
+from wgonnx.tensor import (
+    Out,
+    Primitive,
+    Target,
+    Tensor,
+    dim,
+    dtypes,
+    functions,
+    launch,
+    maths,
+    views,
+    where,
+)
 from wgonnx.tensor.elementwise import Map
 from wgonnx.tensor.launches import LANES, Launch, Result
 from wgonnx.tensor.leaves import Hole
@@ -57,6 +69,11 @@ def softmax_rows(target: Target, x: Tensor, *, axes: tuple[int, ...], logarithm:
     if _fits(x, axes):
         return _on_rows(target, "softmax.wgsl", x, axes, logarithm=logarithm)
     shifted = x - reduce(x, functions.maximum, axes, keep=True)
+    if logarithm and x.dtype == dtypes.FLOAT64:
+        # As the kernel does: adding the peak's 1 to the others would lose their last digits.
+        is_peak = shifted.equal(0)
+        others = total(where(is_peak, 0, functions.exp(shifted)), axes, keep=True)
+        return shifted - maths.log1p(others + (total(is_peak.cast(x.dtype), axes, keep=True) - 1))
     whole = total(functions.exp(shifted), axes, keep=True)
     return shifted - functions.log(whole) if logarithm else functions.exp(shifted) / whole
 

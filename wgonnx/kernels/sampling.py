@@ -70,7 +70,11 @@ def _fold_bins(
 ) -> Tensor:
     """Box n is (x1, y1, x2, y2) in `x[images[n]]`. Returns [box, *bins, channel]."""
     shape = [boxes.shape[0], *bins, x.shape[-1]]
-    return binned(shape, x.dtype, x, images, boxes, template=template, bins=(*bins,), **options)
+    image = x.cast(dtypes.FLOAT32) if x.dtype == dtypes.FLOAT64 else x
+    y = binned(
+        shape, image.dtype, image, images, boxes, template=template, bins=(*bins,), **options
+    )
+    return y.cast(x.dtype)
 
 
 @Primitive

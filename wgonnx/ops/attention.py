@@ -104,7 +104,7 @@ def Attention(
     softmax_precision: int = 1,
     outputs: int,
 ) -> tuple[Tensor, ...]:
-    """Limits: the softmax is in float32, or float64 for such queries, whatever `softmax_precision` says."""
+    """Limits: `softmax_precision` is ignored: the softmax is in float32, unless Q is float64."""
     flat = q.rank == 3
     require(q.rank == k.rank == v.rank in (3, 4), "Q, K and V must all have rank 3, or rank 4")
     require((past_key is None) == (past_value is None), "past_key and past_value come together")

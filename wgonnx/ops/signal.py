@@ -21,7 +21,7 @@ from wgonnx.tensor import (
     functions,
     where,
 )
-from wgonnx.tensor.dtypes import FLOAT16, FLOAT32, DType
+from wgonnx.tensor.dtypes import FLOAT16, DType
 from wgonnx.text import shape_text
 
 _SHORT_FRAME = 32
@@ -45,7 +45,7 @@ def DFT(
     _require_signal(x)
     axis = x.axis(axis)
     require(axis < x.rank - 1, "the last axis holds the parts of a number, and has no transform")
-    signal = x.cast(FLOAT32).move(axis, -2)
+    signal = x.widened().move(axis, -2)
     given = signal.shape[-2]
     to_real = inverse and onesided
     length = dft_length if dft_length is not None else 2 * (given - 1) if to_real else given
@@ -88,8 +88,8 @@ def STFT(
         0 < frame_length <= samples, f"a frame of {frame_length} does not fit {samples} samples"
     )
     count = (samples - frame_length) // frame_step + 1
-    frames = signal.cast(FLOAT32).windows(1, count, frame_length, frame_step)
-    window = full([frame_length], 1, FLOAT32) if window is None else window.cast(FLOAT32)
+    frames = signal.widened().windows(1, count, frame_length, frame_step)
+    window = full([frame_length], 1, frames.dtype) if window is None else window.cast(frames.dtype)
     require_fit(window.shape == (frame_length,), f"the window must have {frame_length} values")
     short = isinstance(frame_length, int) and frame_length <= _SHORT_FRAME
     if short and onesided and signal.shape[2] == 1:
@@ -119,14 +119,15 @@ def MelWeightMatrix(
     check_table(num_mel_bins)
     bottom, top = np.log1p(np.array([lower_edge_hertz, upper_edge_hertz]) / _MEL_CORNER_HERTZ)
     hertz = _MEL_CORNER_HERTZ * np.expm1(np.linspace(bottom, top, num_mel_bins + 2, endpoint=False))
-    edges = constant((dft_length + 1) * hertz // sample_rate, FLOAT32)
+    dtype = dtypes.from_onnx(output_datatype)
+    edges = constant((dft_length + 1) * hertz // sample_rate, dtypes.working(dtype))
 
     low, peak, high = (edges.slice(0, start, num_mel_bins) for start in range(3))
-    bins = arange(dft_length // 2 + 1).cast(FLOAT32).unsqueeze(1)
+    bins = arange(dft_length // 2 + 1).cast(edges.dtype).unsqueeze(1)
     slope = where(bins < peak, peak - low, high - peak)
     rise = functions.maximum(where(bins < peak, bins - low, high - bins), 0)
     weights = where(bins.equal(peak), 1, rise / functions.maximum(slope, 1))
-    return weights.cast(dtypes.from_onnx(output_datatype))
+    return weights.cast(dtype)
 
 
 def _require_signal(x: Tensor) -> None:
@@ -161,4 +162,4 @@ def _mirrored(half: Tensor, length: Dim) -> Tensor:
     """The whole spectrum of a real signal, whose second half is the conjugate of its first."""
     half = half.pad_to(-2, length // 2 + 1)
     rest = (length - 1) // 2
-    return concat([half, half.slice(-2, rest, rest, -1) * constant([1, -1], FLOAT32)], -2)
+    return concat([half, half.slice(-2, rest, rest, -1) * constant([1, -1], half.dtype)], -2)

@@ -180,9 +180,7 @@ class Program:
         for op, label in list(self._environment.narrowing_ops.items()):
             if op not in self._narrowing_ops:
                 self._narrowing_ops.add(op)
-                message = (
-                    f"{op} computes float64 with the accuracy of float32, as in node {label!r}"
-                )
+                message = f"{op} computes float64 with the accuracy of float32 (node {label!r})"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _warn_of_tracing(self, request: Request) -> None:

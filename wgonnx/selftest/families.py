@@ -66,6 +66,14 @@ def integer() -> Cases:
 
 
 @family
+def float64() -> Cases:
+    x, y = (reals(3, 300, low=0.1, high=9, seed=n).astype(float) / 3 for n in (0, 1))
+    for op, inputs in (("Div", [x, y]), ("Sqrt", [x]), ("Pow", [x, y]), ("Sin", [x * 1e9])):
+        yield Case(op, inputs, tolerance=1e-14)
+    yield Case("MatMul", [x, y.T.copy()], tolerance=1e-14)
+
+
+@family
 def movement() -> Cases:
     yield Case("Transpose", [reals(5, 33, 7)], {"perm": [2, 0, 1]})
     yield Case("Pad", [reals(5, 7), ints(1, 2, 3, 0)], {"mode": "reflect"}, stored=[1])
