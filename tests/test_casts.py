@@ -102,7 +102,7 @@ def test_bits_of_wide_floats(dtype, integers):
     x = np.float32([0, -0.0, 1, -0.1, 3e38, 2e-38, np.inf, -np.inf, np.nan]).astype(dtype)
     assert_same(run("BitCast", x, integers), x.view(integers))
     y = np.array([0.1, -1 / 3, 1e300, 1e-300, np.nan, -np.inf]).astype(dtype)
-    assert_same(run("BitCast", y.view(integers), dtype), y.astype(np.float32).astype(dtype), 0, 0)
+    assert_same(run("BitCast", y.view(integers), dtype), y, 0, 0)
 
 
 @pytest.mark.parametrize(
