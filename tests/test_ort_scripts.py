@@ -146,12 +146,16 @@ def with_values(ort):
     shared = ort.OrtValue.from_dlpack(mine)
     capsule = ort.OrtValue.from_dlpack(mine.__dlpack__())
     assert value.data_ptr() == shared.data_ptr() == capsule.data_ptr() == mine.ctypes.data
+    capsule.update_inplace(X * 5)
+    orphan = ort.OrtValue.from_dlpack(X + 1)
+    with pytest.raises(RuntimeError):
+        ort.OrtValue.from_dlpack(mine.T)
     facts = [
         f"{x.element_type(), x.data_type(), x.shape(), x.tensor_size_in_bytes(), x.has_value()}"
         for x in (value, narrow, packed)
     ]
     strided = ort.OrtValue.ortvalue_from_numpy(X.T)
-    return [np.array(facts), mine, np.asarray(blank), np.from_dlpack(value), strided.numpy()]
+    return [np.array(facts), mine, np.from_dlpack(value), *map(np.array, [blank, strided, orphan])]
 
 
 def with_sequence(ort):

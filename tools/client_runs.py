@@ -21,6 +21,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODER_AS_ONNX = "Xenova/all-MiniLM-L6-v2"
 DECODER = "distilbert/distilgpt2"
 TRANSLATOR = "google-t5/t5-small"
+LISTENER = "Xenova/whisper-tiny"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SENTENCES = ["A heron stood in the shallows.", "The night train to the coast leaves at ten."]
 RATE = 16_000
@@ -193,6 +194,13 @@ def faster_whisper(folder: Path) -> Any:
 
     sound = (speech(folder) / 32768).astype(np.float32)
     return [get_speech_timestamps(sound), get_vad_model()(sound[: len(sound) // 512 * 512])]
+
+
+@client
+def onnx_asr(folder: Path) -> Any:
+    from onnx_asr import load_model
+
+    return [load_model(LISTENER).recognize(str(folder / "speech.wav"), language="en")]
 
 
 @client

@@ -35,6 +35,7 @@ PACKAGES = [
     "faster-whisper==1.2.1",
     "magika==1.0.3",
     "nudenet==3.4.2",
+    "onnx-asr==0.12.0",
     "onnxruntime==1.32.0",
     "openwakeword==0.4.0",  # The last whose wheel holds its models.
     "optimum-onnx==0.1.0",

@@ -68,20 +68,27 @@ class OrtValue:
     def from_dlpack(cls, data: Any) -> Self:
         """Over the memory of a tensor on the host, or of its capsule."""
         try:
-            array = np.from_dlpack(data if hasattr(data, "__dlpack__") else _Capsule(data))
+            capsule = data.__dlpack__() if hasattr(data, "__dlpack__") else data
+            array = np.from_dlpack(_Capsule(capsule))
         except (BufferError, RuntimeError, ValueError) as error:
             raise misuse(f"DLPack works on the host, with NumPy's types: {error}") from None
-        return cls.ortvalue_from_numpy(array)
+        if not array.flags.c_contiguous:
+            raise misuse("a tensor that is shared through DLPack must be contiguous")
+        # NumPy makes it read-only, but a run may have to write to it.
+        return cls._at(array.ctypes.data, array.dtype, array.shape, owner=array)
 
     @classmethod
-    def _at(cls, pointer: int, element_type: ElementType, shape: Sequence[int]) -> Self:
-        """Over the caller's memory on the host."""
+    def _at(
+        cls, pointer: int, element_type: ElementType, shape: Sequence[int], owner: object = None
+    ) -> Self:
+        """Over the caller's memory on the host. It keeps that memory's `owner` alive."""
         dtype, sizes = _of_whole_bytes(_dtype(element_type)), _shape(shape)
         if not (size := math.prod(sizes) * dtype.itemsize):
             return cls(np.empty(sizes, dtype))
         if not pointer or pointer < 0:
             raise misuse(f"{pointer!r} is no pointer to {dtype} {shape_text(sizes)}")
-        memory = memoryview((ctypes.c_byte * size).from_address(pointer))
+        memory: Any = (ctypes.c_byte * size).from_address(pointer)
+        memory.owner = owner
         return cls(np.ndarray(sizes, dtype, memory))
 
     def numpy(self) -> NDArray[Any]:
