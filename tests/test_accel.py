@@ -158,10 +158,35 @@ def test_a_run_that_wgonnx_cannot_do(gpu, monkeypatch, recwarn, kind):
         strict.run(None, {"x": X})
 
 
+MALFORMED = """g (float[2, 3] x) => (label, y) { label, y = ai.onnx.ml.LinearClassifier<
+    coefficients = [1., 2., 3., 4., 5., 6., 7., 8.], intercepts = [0., 0.],
+    classlabels_ints = [0, 1]>(x) }"""
+"""It has too many coefficients. We see that in the first run, and ONNX Runtime never does."""
+
+
+def test_a_late_change_opens_the_same_model_or_none(gpu, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(parse(MALFORMED).SerializeToString())
+    first, second = (onnxruntime.InferenceSession(path) for _ in range(2))
+    assert [each.name for each in first.get_outputs()] == ["label", "y"]
+    with pytest.warns(RuntimeWarning, match="LinearClassifier"):
+        results = first.run(None, {"x": X})
+    parcel = pickle.dumps(first)
+    path.write_bytes(MODEL)
+    with pytest.raises(wgonnx.ModelError, match="LinearClassifier"):
+        second.run(None, {"x": X})
+    with pytest.warns(RuntimeWarning, match="LinearClassifier"):
+        assert_same(pickle.loads(parcel).run(None, {"x": X}), results)
+
+
 def test_strict_refuses_a_model():
+    model = parse(FOREIGN, w=W).SerializeToString()
     accel.install(strict=True)
+    accel.install()
     with pytest.raises(wgonnx.UnsupportedError, match="SampleOp"):
-        onnxruntime.InferenceSession(parse(FOREIGN, w=W).SerializeToString())
+        onnxruntime.InferenceSession(model)
+    accel.install(strict=False)
+    with pytest.warns(RuntimeWarning, match="CPU provider"):
+        assert dispatches(onnxruntime.InferenceSession(model)) == 0
 
 
 def test_a_lora_adapter_is_not_dropped():

@@ -106,6 +106,8 @@ def with_callbacks(ort):
     options, answers = ort.SessionOptions(), queue.Queue()
     options.intra_op_num_threads = 2
     session = ort.InferenceSession(MODEL, options)
+    with pytest.raises(ValueError, match="'x'"):
+        session.run_async(None, {}, print, "none")
     session.run_async(["y"], {"x": W}, lambda *answer: answers.put(answer), "bad")
     results, tag, fault = answers.get(timeout=60)
     assert (results, tag, "x" in fault) == ([], "bad", True)
@@ -230,6 +232,13 @@ def test_a_bad_pointer(arguments, fault):
     for bind in (binding.bind_input, binding.bind_output):
         with pytest.raises(wgonnx.WgonnxError, match=fault):
             bind("x", *arguments)
+
+
+def test_arguments_of_the_wrong_kind(ort):
+    with pytest.raises(TypeError, match="sess_options must be SessionOptions"):
+        ort.InferenceSession(MODEL, ["CPUExecutionProvider"])
+    with pytest.raises(wgonnx.InputError, match="feeds must be a dict"):
+        ort.InferenceSession(MODEL).run(None, [X])
 
 
 def test_an_update_must_fit():

@@ -157,6 +157,9 @@ class RunOptions(_Options):
 
 def copy_of(options: Any) -> SessionOptions:
     """The options as they are now, from ours or from those of the real ONNX Runtime."""
+    if not hasattr(options, "get_session_config_entry"):
+        fault = InputError(f"sess_options must be SessionOptions, not {options!r}")
+        raise of_both(fault, "InvalidArgument", TypeError)
     copy = SessionOptions()
     for name in (each.name for each in fields(copy) if hasattr(options, each.name)):
         value, kind = getattr(options, name), type(getattr(copy, name))

@@ -8,6 +8,7 @@ mode, startup       what was asked for, and how worker processes learn of it
 finder              acts when onnxruntime is imported, and imports nothing before that
 swap, stand_in      our names in the real module; a module for where there is none
 classes, switch     the session, and its choice between wgonnx and the real ONNX Runtime
+origin              the model's file or bytes, for a late change of mind
 real                the real one: its sessions, and what it is told of options
 report              where each model ran
 """
@@ -19,13 +20,13 @@ from wgonnx.accel import finder, mode
 __all__ = ["install", "is_installed", "uninstall"]
 
 
-def install(*, strict: bool = False, report: bool = False) -> None:
+def install(*, strict: bool | None = None, report: bool = False) -> None:
     """From now on, onnxruntime's sessions are wgonnx's, here and in processes that this one starts.
 
     strict: never leave a model to the real ONNX Runtime. Use whatever adapter there is, or raise.
     report: list at exit each model, where it ran, its runs and its time.
 
-    A later call can turn these on, but not off, so a program cannot undo its command line.
+    What a call leaves out stays as it is, so a plain `install()` does not undo a command's flags.
     """
     mode.enter(strict=strict, report=report)
     finder.attach()

@@ -21,7 +21,12 @@ def main() -> None:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--strict", action="store_true", help="never leave a model to the real ONNX Runtime")
+    add(
+        "--strict",
+        action="store_true",
+        default=None,
+        help="never leave a model to the real ONNX Runtime",
+    )
     add("--report", action="store_true", help="list at exit each model, and where it ran")
     add("-m", dest="is_module", action="store_true", help="run a module, not a script")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

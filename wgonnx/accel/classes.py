@@ -12,6 +12,7 @@ from typing import Any
 
 from wgonnx import ort, ort_values
 from wgonnx.accel import mode, real
+from wgonnx.accel.origin import Origin
 from wgonnx.accel.switch import Switch
 from wgonnx.capi.families import REAL_BINDINGS
 from wgonnx.model import Source
@@ -60,7 +61,7 @@ class InferenceSession(ort.InferenceSession):
     _keeps_values = False
 
     def _open_engine(self, source: Source, ops: OwnOps) -> Engine:
-        return Switch(source, self._sess_options, ops, mode.is_strict())
+        return Switch(Origin(source), self._sess_options, ops, mode.is_strict())
 
     def _default_options(self) -> Any:
         return (

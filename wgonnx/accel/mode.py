@@ -12,8 +12,8 @@ REPORT_FOLDER = "WGONNX_ACCEL_REPORT"
 _STARTUP = str(Path(__file__).with_name("startup"))
 
 
-def enter(*, strict: bool, report: bool) -> None:
-    os.environ[MODE] = "strict" if strict or is_strict() else "on"
+def enter(*, strict: bool | None, report: bool) -> None:
+    os.environ[MODE] = "strict" if (is_strict() if strict is None else strict) else "on"
     if report and not report_folder():
         from wgonnx.accel.report import new_folder, print_report
 

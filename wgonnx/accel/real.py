@@ -113,9 +113,8 @@ class RealEngine:
     """A session of the real ONNX Runtime, on its CPU provider, with errors of both families."""
 
     def __init__(self, source: Source, options: Any) -> None:
-        self._values: list[Any] = []
-        """Real options do not keep their initializers alive."""
-        self._given = options
+        self._lent: list[Any] = [options]
+        """A real session points to its initializers, and does not keep them alive."""
         if isinstance(source, ModelProto):
             source = source.SerializeToString()
         elif not isinstance(source, str | os.PathLike):
@@ -138,7 +137,7 @@ class RealEngine:
         for name, size in overrides.sizes_by_denotation.items():
             options.add_free_dimension_override_by_denotation(name, size)
         for name, initializer in overrides.initializers.items():
-            self._values.append(value := value_over(initializer.numpy()))
+            self._lent.append(value := value_over(initializer.numpy()))
             if name in overrides.external:
                 options.add_external_initializers([name], [value])
             else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import warnings
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from wgonnx.accel import mode, real, report
+from wgonnx.accel.origin import Origin
 from wgonnx.capi.families import kinds_of, of_both
 from wgonnx.errors import (
     DeviceError,
@@ -24,12 +24,12 @@ from wgonnx.errors import (
     WgonnxError,
 )
 from wgonnx.gpu import adapters
-from wgonnx.model import Model, Source
+from wgonnx.model import Model
 from wgonnx.ops.own import OwnOps
 from wgonnx.ort.descriptions import ModelMetadata, NodeArg
-from wgonnx.ort.engine import Engine, GpuEngine, Keep, Names
+from wgonnx.ort.engine import Engine, GpuEngine, Keep, Names, require_feeds, required
 from wgonnx.ort.overrides import load_with
-from wgonnx.ort_settings import SessionOptions, warn_of_unheeded
+from wgonnx.ort_settings import DATA_FOLDER, SessionOptions, warn_of_unheeded
 from wgonnx.tensor import dtypes
 from wgonnx.text import plain_lines
 
@@ -47,29 +47,35 @@ class Switch:
     """
 
     def __init__(
-        self, source: Source, given: Any, ops: OwnOps, strict: bool, model: Model | None = None
+        self, origin: Origin, given: Any, ops: OwnOps, strict: bool, model: Model | None = None
     ) -> None:
-        self._source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
-        self._options, self._ops, self._strict = real.our_options(given), ops, strict
-        self._given = self._options if isinstance(given, SessionOptions) else given
-        self._may_fall_back = not strict and real.is_present()
+        self._origin, self._options = origin, real.our_options(given)
+        self._ops, self._strict = ops, strict
         self._lock, self._report = threading.Lock(), mode.report_folder()
         if self._may_fall_back and (lack := _lack_of_gpu()):
-            self._become(real.RealEngine(self._source, self._given), lack, "models run")
+            self._become(real.RealEngine(origin.source, given), lack, "models run")
             return
         try:
-            engine = ExactEngine(model or load_with(source, self._options, ops), self._options, ops)
+            model = model or load_with(origin.source, self._options, ops)
+            engine = ExactEngine(model, self._options, ops)
         except CANNOT as error:
-            self._become(self._real_after(error), str(error), f"{self._label} runs")
-        else:
-            self._use(engine, engine.session.adapter)
-            self._heed_options()
+            self._become(self._real_after(error, given), str(error), f"{origin} runs")
+            return
+        self._use(engine, engine.session.adapter)
+        if self._options.optimized_model_filepath and real.is_present():
+            real.RealEngine(origin.source, given)  # Its own tools rely on the file.
+            self._options.optimized_model_filepath = ""
+        warn_of_unheeded(self._options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The process that opens it chooses anew. Only the real one needs the file there."""
-        engine, is_file = self._engine, isinstance(self._source, Path)
-        model = engine.model if is_file and isinstance(engine, GpuEngine) else None
-        return Switch, (self._source, self._options, self._ops, self._strict, model)
+        """The process that opens it chooses anew."""
+        origin, options, model = self._origin, real.our_options(self._options), None
+        if isinstance(path := origin.source, Path):
+            if isinstance(self._engine, GpuEngine):
+                model = self._engine.model
+            else:
+                origin, options._entries[DATA_FOLDER] = origin.in_memory(), str(path.parent)
+        return Switch, (origin, options, self._ops, self._strict, model)
 
     def run(self, names: Names, feeds: Mapping[str, Any], keep: Keep, options: Any) -> list[Any]:
         engine, start = self._engine, time.perf_counter() if self._report else 0
@@ -79,20 +85,26 @@ class Switch:
             if isinstance(engine, real.RealEngine):
                 raise
             with self._lock:
-                other = self._real_after(error) if engine is self._engine else self._engine
+                other = self._engine  # Another thread may have changed it meanwhile.
+                if other is engine:
+                    other = self._real_after(error, self._options)
                 results = other.run(names, feeds, keep, options)
                 if other is not self._engine:
-                    self._become(other, str(error), f"{self._label} runs")
+                    self._become(other, str(error), f"{self._origin} runs")
         if self._report:
             report.count(self._report, self._row, 1, time.perf_counter() - start)
         return results
 
-    def _real_after(self, error: WgonnxError) -> Engine:
+    @property
+    def _may_fall_back(self) -> bool:
+        return not self._strict and real.is_present() and self._origin.is_intact
+
+    def _real_after(self, error: WgonnxError, options: Any) -> Engine:
         """If that cannot open the model either, our account of it is the one to give."""
         if not self._may_fall_back:
             raise error
         try:
-            return real.RealEngine(self._source, self._given)
+            return real.RealEngine(self._origin.source, options)
         except WgonnxError as theirs:
             raise of_both(of_both(error), *kinds_of(theirs)) from theirs
 
@@ -103,22 +115,9 @@ class Switch:
         warnings.warn_explicit(plain_lines(message), RuntimeWarning, "wgonnx", 0, registry=_warned)
 
     def _use(self, engine: Engine, place: str, reason: str = "") -> None:
-        self._engine, self._row = engine, report.Row(self._label, place, reason)
+        self._engine, self._row = engine, report.Row(str(self._origin), place, reason)
         if self._report:
             report.count(self._report, self._row, 0, 0.0)
-
-    def _heed_options(self) -> None:
-        """The real module's own tools open a session to have the optimised model written."""
-        if self._options.optimized_model_filepath and real.is_present():
-            real.RealEngine(self._source, self._given)
-            self._options.optimized_model_filepath = ""
-        warn_of_unheeded(self._options)
-
-    @property
-    def _label(self) -> str:
-        if isinstance(self._source, bytes):
-            return f"a model of {len(self._source):,} bytes"
-        return str(self._source) if isinstance(self._source, Path) else "a model"
 
     def get_inputs(self) -> list[NodeArg]:
         return self._engine.get_inputs()
@@ -147,14 +146,12 @@ class ExactEngine(GpuEngine):
 
     def __init__(self, model: Model, options: SessionOptions, ops: OwnOps) -> None:
         super().__init__(model, options, ops)
-        self._required = {x.name for x in self.session.inputs if not x.type.startswith("optional")}
+        self._required = required(self.get_inputs())
         numeric = (x for x in model.graph.inputs if x.dtype and dtypes.is_number(x.dtype))
         self._dtypes = {info.name: info.dtype for info in numeric}
 
     def run(self, names: Names, feeds: Mapping[str, Any], keep: Keep, options: Any) -> list[Any]:
-        if missing := self._required.difference(feeds):
-            fault = f"there is no feed for {', '.join(map(repr, sorted(missing)))}"
-            raise of_both(InputError(fault), "InvalidArgument", ValueError)
+        require_feeds(self._required, feeds)
         for name in feeds:
             x = feeds[name]
             if type(x) is np.ndarray and name in self._dtypes and x.dtype != self._dtypes[name]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
+from wgonnx.errors import ModelError, UnsupportedError
 from wgonnx.model import Model, ValueInfo
 from wgonnx.ops.registry import Operators
 
@@ -61,7 +62,10 @@ def outputs_of(model: Model, operators: Operators) -> list[ValueInfo]:
         return declared
     from wgonnx.preparation import infer_values  # Most scripts never wait for this import.
 
-    inferred = infer_values(model, operators)
+    try:
+        inferred = infer_values(model, operators)
+    except (ModelError, UnsupportedError):  # A run reports it, or falls back.
+        return declared
     return [_completed(info, inferred.get(info.name, info), names) for info in declared]
 
 

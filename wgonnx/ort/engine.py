@@ -81,11 +81,10 @@ class GpuEngine:
             stops.check()
             return trace.record(self.session, run) if trace else run()
 
-    def _lacks_feed(self, error: WgonnxError, feeds: object) -> bool:
-        if self.session._closed or not isinstance(feeds, Mapping):
+    def _lacks_feed(self, error: WgonnxError, feeds: Mapping[str, Any]) -> bool:
+        if self.session._closed:
             return False
-        needed = {x.name for x in self.session.inputs if not x.type.startswith("optional")}
-        return isinstance(error, InputError) and not needed <= feeds.keys()
+        return isinstance(error, InputError) and not required(self.get_inputs()) <= feeds.keys()
 
     def get_inputs(self) -> list[NodeArg]:
         return arguments_of(self.session.inputs)
@@ -114,6 +113,16 @@ class GpuEngine:
     def close(self) -> None:
         self.end_profiling()
         self.session.close()
+
+
+def required(inputs: list[NodeArg]) -> set[str]:
+    return {each.name for each in inputs if not each.type.startswith("optional")}
+
+
+def require_feeds(names: set[str], feeds: Mapping[str, Any]) -> None:
+    if missing := names.difference(feeds):
+        fault = f"there is no feed for {', '.join(map(repr, sorted(missing)))}"
+        raise of_both(InputError(fault), "InvalidArgument", ValueError)
 
 
 def _lenient(info: ValueInfo) -> ValueInfo:

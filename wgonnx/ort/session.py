@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 from wgonnx.capi.families import of_both
-from wgonnx.errors import WgonnxError
+from wgonnx.errors import InputError, WgonnxError
 from wgonnx.model import Source
 from wgonnx.ops.own import OwnOps, as_tuple
 from wgonnx.ort.binding import IOBinding
 from wgonnx.ort.descriptions import ModelMetadata, NodeArg
-from wgonnx.ort.engine import Engine, GpuEngine, Keep, Names
+from wgonnx.ort.engine import Engine, GpuEngine, Keep, Names, require_feeds, required
 from wgonnx.ort.overrides import load_with
 from wgonnx.ort_settings import PROVIDER, RunOptions, SessionOptions, copy_of, warn_of_unheeded
 from wgonnx.ort_values import ElementType, OrtValue
@@ -101,11 +101,12 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Run on another thread, which then calls `callback(results, user_data, error_text)`."""
-        run = partial(self._sess.run, output_names, _unwrapped(input_feed), False, run_options)
+        feeds = _unwrapped(input_feed)
+        require_feeds(required(self.get_inputs()), feeds)
 
         def answer() -> None:
             try:
-                results, fault = run(), ""
+                results, fault = self._sess.run(output_names, feeds, False, run_options), ""
             except Exception as error:
                 results, fault = [], str(error)
             callback(results, user_data, fault)
@@ -193,7 +194,8 @@ class InferenceSession:
 def _unwrapped(feeds: Mapping[str, Any]) -> Mapping[str, Any]:
     """As in ONNX Runtime, None is no feed at all, whatever its name."""
     if type(feeds) is not dict and not isinstance(feeds, Mapping):
-        return feeds  # The session says what is wrong with it.
+        fault = f"feeds must be a dict by input name, not a {type(feeds).__name__}"
+        raise of_both(InputError(fault))
     return {
         name: x._data if isinstance(x, OrtValue) else x
         for name, x in feeds.items()
