@@ -10,7 +10,7 @@ import pytest
 import wgonnx
 from shader_lint import complaints
 from support import Counting, assert_same, check, check_node, ort_oracle, parse, random
-from wgonnx.compiler import guards
+from wgonnx.compiler import evaluators
 from wgonnx.gpu.device import default_device, open_device
 from wgonnx.gpu.pipelines import Layout
 from wgonnx.tensor.launches import Kernel
@@ -94,12 +94,14 @@ def test_only_the_queue_submits_and_nothing_is_destroyed():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Call):
                 callee = ast.unparse(node.func)
-                if re.search(r"\.(finish|write_buffer|destroy)$|^(eval|exec)$", callee):
+                if re.search(r"\.(finish|write_buffer|destroy)$|Submit$|^(eval|exec)$", callee):
                     found.add((path.relative_to(package).as_posix(), callee.split(".")[-1]))
     assert found == {
-        ("gpu/queue.py", "finish"),
-        ("gpu/queue.py", "write_buffer"),
-        ("compiler/guards.py", "eval"),
+        ("gpu/calls.py", "finish"),
+        ("gpu/calls.py", "write_buffer"),
+        ("gpu/native.py", "wgpuQueueSubmit"),
+        ("compiler/evaluators.py", "eval"),
+        ("accel/__main__.py", "exec"),  # The user's own command, after -c.
     }
 
 
@@ -136,14 +138,14 @@ def test_no_name_from_a_model_reaches_wgsl_or_eval(monkeypatch):
         device.raw, "create_shader_module", lambda **o: shaders.append(str(o)) or create(**o)
     )
     monkeypatch.setattr(
-        guards, "eval", lambda code, scope: expressions.append(code) or eval(code, scope), False
+        evaluators, "eval", lambda code, scope: expressions.append(code) or eval(code, scope), False
     )
     results = wgonnx.Session(model, device=device.raw).run({marked(k): v for k, v in feeds.items()})
     assert_same(list(results.values()), want)
     assert shaders
     assert "smuggled" not in "".join(shaders)
     words = set(re.findall(r"[^\W\d]+", " ".join(expressions)))
-    assert {"lambda", "s"} <= words <= {"lambda", "s", "and", "not", "True"}
+    assert {"lambda", "s"} <= words <= {"lambda", "s", "and", "not", "True", "min", "max"}
 
 
 def test_a_template_cannot_print_a_plain_string():

@@ -98,3 +98,12 @@ def test_small_batches_share_their_pipelines(family, batches):
             session.run({"x": random(batch, 64)})
     assert sum(made[batch]["pipelines"] for batch in (2, 3, 4)) <= 1
     assert made[1]["pipelines"] <= 1
+
+
+def test_a_batch_of_one_needs_new_pipelines_only_for_other_kernels():
+    text = "g (float[n, 40, 64] x) => (y) { s = Softmax(x)  y = Tanh(s) }"
+    session = wgonnx.Session(parse(text))
+    session.run({"x": random(3, 40, 64)})
+    with Counting() as made:
+        session.run({"x": random(1, 40, 64)})
+    assert (len(session._program.executables), made["pipelines"]) == (2, 0)

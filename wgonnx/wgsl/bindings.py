@@ -136,11 +136,8 @@ class Binding:
 
 
 class Bindings:
-    """With `unbaked`, fixed strides and bounds become uniforms as symbolic ones do."""
-
-    def __init__(self, numbers: Iterable[Number], *, unbaked: bool) -> None:
+    def __init__(self, numbers: Iterable[Number]) -> None:
         self.numbers = list(numbers)
-        self._unbaked = unbaked
         self._marks: dict[Hashable, int] = {}
         self.buffers: dict[Storage, Binding] = {}
 
@@ -153,17 +150,17 @@ class Bindings:
             self.buffers[storage] = Binding(f"buffer{len(self.buffers)}", storage, writable)
         return self.buffers[storage]
 
-    def word(self, value: Dim | str, role: Hashable = None, *, is_idle: bool = False) -> str:
+    def word(self, value: Dim | str, role: Hashable = None, *, is_baked: bool = False) -> str:
         """A size modulo 2**32. A fixed one without a `role` is always a literal.
 
-        Two roles never share a uniform, so that the text does not change when their values
-        happen to agree. An idle one, such as a factor of 1, is not unbaked.
+        One with a role is a uniform, or if it `is_baked`, only where that saves a pipeline. Two
+        roles never share one, so that the text does not change when their values happen to agree.
         """
         if isinstance(value, Expr | str):
             return self.mark(Number(value), value)
         if role is None:
             return f"{int(value) % 2**32}u"
-        number = Number(value) if self._unbaked and not is_idle else size_word(int(value))
+        number = size_word(int(value)) if is_baked else Number(value)
         return self.mark(number, (value, role))
 
     def mark(self, number: Number, key: Hashable) -> str:

@@ -40,6 +40,7 @@ class Body:
     opened: is computed even though it has a buffer.
     is_hot: whether a kernel's loop may call it, so that its divisors must stay literals. No loop
         runs along the first of several axes.
+    bakes: whether its strides and bounds are literals too.
     """
 
     def __init__(
@@ -50,8 +51,10 @@ class Body:
         *,
         rank: int,
         is_hot: bool,
+        bakes: bool,
     ) -> None:
         self._axes, self._is_hot = [f"i{axis}" for axis in range(rank)], is_hot
+        self._bakes = bakes
         self.lines: list[str] = []
         self._bindings, self._storages, self._opened = bindings, storages, opened
         self._known: ChainMap[Hashable, Any] = ChainMap()
@@ -102,7 +105,7 @@ class Body:
             negative = isinstance(coefficient, int) and coefficient < 0
             scale = -coefficient if negative else coefficient
             is_idle = dim.same(scale, 0) or (dim.same(scale, 1) and bool(factors))
-            word = self._bindings.word(scale, (self, factors), is_idle=is_idle)
+            word = self._bindings.word(scale, (self, factors), is_baked=is_idle or self._bakes)
             (taken if negative else added).append(f"{factors} * {word}" if factors else word)
         return self.let(" - ".join([" + ".join(added) or "0u", *taken]))
 
@@ -114,7 +117,8 @@ class Body:
             return "false"
         if dim.multiple_of(size, 4) and not dim.is_indexed(value % 4) and dim.is_indexed(value):
             value, size = value // 4, size // 4  # The same condition for four neighbours.
-        return f"{self.index(value)} < {self._bindings.word(size, (self, value))}"
+        bound = self._bindings.word(size, (self, value), is_baked=self._bakes)
+        return f"{self.index(value)} < {bound}"
 
     def values(self, tensor: Tensor, places: Places) -> list[str]:
         if (values := self._known.get((tensor, places))) is None:
@@ -143,7 +147,7 @@ class Body:
         at = self.address(address // count)
         if self._may_stray:
             last = (storage.tensor.size - 1) // count
-            at = f"min({at}, {self._bindings.word(last, (storage, count))})"
+            at = f"min({at}, {self._bindings.word(last, (storage, count), is_baked=self._bakes)})"
         return self.let(self._bindings.of(storage).call(verb, at))
 
     def _compute(self, tensor: Tensor, places: Places) -> list[str]:
@@ -258,7 +262,7 @@ class Body:
         if isinstance(views.under(tensor, views.Mapping), Iota):
             return [views.located(tensor, place)[1][0] for place in places]
         low_word = "{}.x" if dtypes.bits(tensor.dtype) == 64 else "u32({})"
-        last = self._bindings.word(size - 1, (self, tensor), is_idle=True)
+        last = self._bindings.word(size - 1, (self, tensor), is_baked=self._bakes)
         clamped = (f"min({low_word.format(v)}, {last})" for v in self.values(tensor, places))
         return [dim.index(self.let(code), size) for code in clamped]
 
@@ -293,7 +297,7 @@ class Body:
         value, divisor = map(self.index, atom.args)
         inner = {x.text for x in dim.indices_in(atom.args[0])} - set(self._axes[:-1][:1])
         if not (self._is_hot and inner) and isinstance(atom.args[1], int):
-            divisor = self._bindings.word(atom.args[1], (self, value, "divisor"), is_idle=True)
+            divisor = self._bindings.word(atom.args[1], (self, value, "divisor"), is_baked=True)
         return self.let(f"{value} {'/' if atom.kind == '//' else '%'} {divisor}")
 
     def _new_name(self) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wgonnx.tensor import Dim, Tensor, constant, dim, dtypes
-from wgonnx.tensor.dim import Expr
 from wgonnx.tensor.division import ravel
 from wgonnx.tensor.joins import Pad
 from wgonnx.tensor.launches import Kernel
@@ -79,7 +78,7 @@ class Drafted:
 
     def __init__(self, dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> None:
         kernel, rendered = dispatch.kernel, dispatch.rendered
-        self.bindings = bindings = Bindings(rendered.numbers, unbaked=bool(kernel.unbaked))
+        self.bindings = bindings = Bindings(rendered.numbers)
         for output in dispatch.outputs.values():
             bindings.of(output.storage, writable=True)
         accessors = _Accessors(dispatch, storages, bindings)
@@ -123,14 +122,12 @@ def _entry_point(kernel: Kernel, rendered: Rendered, bindings: Bindings, *, slic
     builtins += ", @builtin(num_workgroups) grid: vec3u" * sliced
     first = "current_slice * grid.x" if sliced else f"id.y * {GRID_WIDTH}u"
     items = dict(kernel.parameters).get("items")
-    count = kernel.workgroups
     if items is not None:
         call = f"let item = group * LANES + lane;\n    if (item < {bindings.word(items, 'items')}) "
         call += f"{{ kernel({', '.join(['item', *extras])}); }}"
     else:
         call = f"kernel({', '.join(['group', 'lane', *extras])});"
-        if sliced or isinstance(count, Expr) or count > GRID_WIDTH or kernel.unbaked:
-            call = f"if (group < {bindings.word(count, 'groups')}) {{ {call} }}"
+        call = f"if (group < {bindings.word(kernel.workgroups, 'groups')}) {{ {call} }}"
     return f"""\
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) lane: u32{builtins}) {{
@@ -160,7 +157,10 @@ class _Accessors:
         is_store = verb.startswith("store")
         opened = (output.value if is_store else None) if output else self.dispatch.opened
         is_hot = not is_store and self.dispatch.kernel.template != "elementwise.wgsl"
-        body = Body(self.bindings, self.storages, opened, rank=tensor.rank, is_hot=is_hot)
+        bakes = is_hot and not self.dispatch.kernel.unbaked
+        body = Body(
+            self.bindings, self.storages, opened, rank=tensor.rank, is_hot=is_hot, bakes=bakes
+        )
         returns = ""
         if verb.startswith(("load", "apply")):
             parameters += [f"value: {'vec4f' if by_fours else 'f32'}"] * verb.startswith("apply")
