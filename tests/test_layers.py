@@ -23,7 +23,7 @@ LAYERS = [
     {"array", "profiling"},
     {"feeds", "tuning"},
     {"session", "ort_settings", "ort_values"},
-    {"backend", "ort", "selftest"},
+    {"backend", "ort", "selftest", "tasks"},
     {"report"},
     {"__init__"},
     {"accel", "demo"},
@@ -34,7 +34,7 @@ LAYERS = [
 
 HOMES = {
     "wgpu": ("wgonnx.gpu", "wgonnx.demo.live"),
-    "jinja2": ("wgonnx.wgsl",),
+    "jinja2": ("wgonnx.wgsl", "wgonnx.tasks.template"),
     "onnxruntime": ("wgonnx.accel.real", "wgonnx.cli.compare", "wgonnx.report.peer"),
     "onnx.reference": ("wgonnx.cli.compare", "wgonnx.selftest"),
 }

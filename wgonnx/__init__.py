@@ -25,15 +25,21 @@ if TYPE_CHECKING:
     from wgonnx.ort import InferenceSession
     from wgonnx.preparation import prepare
     from wgonnx.session import Session
+    from wgonnx.tasks.embedder import Embedder
+    from wgonnx.tasks.language import LanguageModel
+    from wgonnx.tasks.transcriber import Transcriber
 
 __all__ = [
     "Array",
     "DeviceError",
+    "Embedder",
     "InferenceSession",
     "InputError",
     "InternalError",
+    "LanguageModel",
     "ModelError",
     "Session",
+    "Transcriber",
     "UnsupportedError",
     "WgonnxError",
     "__version__",
@@ -45,8 +51,11 @@ __all__ = [
 # These pull in onnx and numpy, which `wgonnx --help` should not have to wait for.
 _LAZY = {
     "Array": "wgonnx.array",
+    "Embedder": "wgonnx.tasks.embedder",
     "InferenceSession": "wgonnx.ort",
+    "LanguageModel": "wgonnx.tasks.language",
     "Session": "wgonnx.session",
+    "Transcriber": "wgonnx.tasks.transcriber",
     "prepare": "wgonnx.preparation",
 }
 

@@ -2,7 +2,8 @@
 
 arguments    every flag; it imports nothing heavy, so `--help` is quick
 output       tables and JSON
-inputs       feeds from flags, or made up; it draws on files, images, tokens and sizes
+inputs       feeds from flags, or made up; it draws on files, images, sounds and sizes
+pixels       a picture at its own depth
 own_ops      the operators of --ops
 dot, plans   drawings for GraphViz
 stages       the text of each stage of the compiler
@@ -19,25 +20,29 @@ import os
 import sys
 import traceback
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 
 from wgonnx.cli.arguments import parse
+from wgonnx.cli.output import complain
 from wgonnx.errors import InternalError, WgonnxError
-from wgonnx.text import plain_lines
 
 FAILED, INTERRUPTED, BROKEN_PIPE = 1, 130, 141
+TASKS = ("chat", "transcribe", "embed")
+"""These find the files of their model themselves."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Bad input ends in one message on standard error, never in a traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Not every encoding has every name.
+    _speak_utf8()
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            warnings.showwarning = lambda message, *_, **__: complain("warning", message)
             if getattr(args, "ops", None):
                 args.ops = importlib.import_module(f"{__name__}.own_ops").load_ops(args.ops)
+            if "model" in args and args.command not in TASKS:
+                _find_model(args)
             status: int = importlib.import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -48,17 +53,29 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BROKEN_PIPE
     except InternalError as error:
         traceback.print_exception(error.__cause__ or error)
-        _complain("error", error)
+        complain("error", error)
     except WgonnxError as error:
-        _complain("error", error)
+        complain("error", error)
     except OSError as error:
-        _complain("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        complain("error", f"{error.filename}: {error.strerror}" if error.filename else error)
     except MemoryError as error:
-        _complain("error", f"out of memory. {error}".strip())
+        complain("error", f"out of memory. {error}".strip())
     else:
         return status
     return FAILED
 
 
-def _complain(kind: str, message: object) -> None:
-    print(f"wgonnx: {kind}: {plain_lines(message)}", file=sys.stderr)
+def _speak_utf8() -> None:
+    """A pipe would otherwise have Windows' code page, which lacks most characters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def _find_model(args: Namespace) -> None:
+    """Put the path of a file in the place of a folder or a Hub id."""
+    from wgonnx.tasks.naming import locate
+
+    args.model_file = locate(args.model, args.variant)
+    args.model = args.model_file.path()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Sequence
 
 from wgonnx._version import __version__
@@ -27,8 +27,14 @@ def parse(argv: Sequence[str]) -> Namespace:
     return parser.parse_args(argv)
 
 
+def name_model(parser: ArgumentParser, called: str = "MODEL") -> None:
+    add = parser.add_argument
+    add("model", metavar=called, help="an .onnx file, a folder, or an id on the Hugging Face Hub")
+    add("--variant", metavar="NAME", help="which file of a folder or an id, such as q4 or fp16")
+
+
 def _model(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    name_model(parser)
     _ops(parser)
 
 
@@ -45,19 +51,59 @@ def _demo(parser: ArgumentParser) -> None:
     parser.add_argument("--live", action="store_true", help="draw digits yourself, in a window")
 
 
+def _chat(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-p", "--prompt", metavar="TEXT", help="answer this, and end; - reads standard input")
+    add("--system", metavar="TEXT", help="the system message")
+    add("--raw", action="store_true", help="continue the text as it stands, with no chat template")
+    add("--max-tokens", metavar="N", type=_count, help="the most in one reply; 1024 by default")
+    add("--stop", metavar="TEXT", action="append", help="end a reply at this; repeatable")
+    add = parser.add_argument_group("sampling", "By default, as the model advises.").add_argument
+    add("--temperature", metavar="T", type=float, help="0 always takes the likeliest token")
+    add("--top-k", metavar="K", type=int, help="draw from the K likeliest tokens; 0 for all")
+    add("--top-p", metavar="P", type=float, help="draw from the fewest that together reach P")
+    add("--repetition-penalty", metavar="R", type=float, help="above 1, it discourages repeats")
+    add("--seed", metavar="N", type=int, help="makes the draws repeatable")
+
+
+def _transcribe(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sound", metavar="FILE", help="a sound or video file, in any common format")
+    add("--language", metavar="CODE", help="such as en or de; by default it is detected")
+    add("--translate", action="store_true", help="write English, whatever is spoken")
+    add("--format", choices=("text", "timed", "srt"), help="a line for each segment, by default")
+    add("--srt", dest="format", action="store_const", const="srt", help="short for --format srt")
+    add("--save", metavar="FILE", help="write it to a file; as subtitles, if that ends in .srt")
+
+
+def _embed(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", nargs="?", help="a text on each line; - reads standard input")
+    add("-t", "--text", action="append", help="a text, in place of the file; repeatable")
+    add("--save", metavar="FILE.npy", help="write the vectors to a file, a row for each text")
+    add("--prefix", metavar="TEXT", help="put before each text, as in 'query: '")
+    add("--batch-size", metavar="N", type=_count, default=32, help="%(default)s by default")
+    add = parser.add_argument_group("pooling", "By default, as the model says.").add_argument
+    add("--pooling", metavar="MODE", help="such as mean, cls, max or lasttoken")
+    add("--normalize", action=BooleanOptionalAction, help="give each vector a length of 1")
+    add("--max-tokens", metavar="N", type=_count, help="cut longer texts to this")
+
+
 def _feeds(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("feeds", "NAME= may be left out if the model has one input.")
+    group = parser.add_argument_group("feeds", "NAME= may be left out where there is no doubt.")
     for flags, value, meaning in (
         (["--input"], "FILE", "a .npy, .npz, .pb or .json file; alone, it may hold several inputs"),
         (["-r", "--raw"], "1,2,3", "the elements themselves, or nested lists as in JSON"),
         (["-i", "--image"], "IMAGE", "a picture, which is resized and normalised"),
-        (["-t", "--text"], "TEXT", "the token ids of a text"),
+        (["-a", "--audio"], "SOUND", "a recording, as samples or as Whisper's spectrogram"),
+        (["-t", "--text"], "TEXT", "the token ids of a text; several make a batch"),
         (["-m", "--mask"], "TEXT", "the attention mask of a text"),
     ):
         group.add_argument(
             *flags, metavar=f"NAME={value}", action="append", default=[], help=meaning
         )
     group.add_argument("--tokenizer", metavar="FILE", help="by default, tokenizer.json by MODEL")
+    group.add_argument("--rate", metavar="HZ", type=_count, help="the rate of sound that it takes")
     for flag, meaning in (("--mean", "is subtracted from"), ("--std", "divides")):
         meaning = f"what {meaning} pixels of 0 to 1; for colour, ImageNet's by default"
         group.add_argument(flag, metavar="R,G,B", type=_numbers, help=meaning)
@@ -136,6 +182,9 @@ def _prepare(parser: ArgumentParser) -> None:
 
 _COMMANDS: dict[str, tuple[str, *tuple[Callable[[ArgumentParser], None], ...]]] = {
     "demo": ("read ten handwritten digits, to see that the GPU works", _demo),
+    "chat": ("talk with a language model", _model, _chat, _json),
+    "transcribe": ("write down a recording, with Whisper", _model, _transcribe, _json),
+    "embed": ("turn each line of a file into a vector", _model, _embed, _json),
     "info": ("describe a model, and say whether wgonnx can run it", _model, _json),
     "infer": ("run a model and print its results", _model, _feeds, _infer, _json),
     "bench": ("time a model, and each of its kernels", _model, _feeds, _bench, _json),

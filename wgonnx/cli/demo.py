@@ -13,7 +13,7 @@ from rich.text import Text
 
 import wgonnx
 from wgonnx import demo
-from wgonnx.cli.files import import_extra
+from wgonnx.tasks.files import import_extra
 
 # Indexed by upper pixel + 2 * lower pixel, since a character is twice as tall as it is wide.
 BLOCKS = " ▀▄█"

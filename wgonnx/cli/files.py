@@ -1,16 +1,14 @@
-"""Reads tensors, labels and text as people save them, and writes results."""
+"""Reads tensors and labels as people save them, and writes results."""
 
 from __future__ import annotations
 
-import codecs
-import importlib
-import json
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -19,43 +17,10 @@ from numpy.typing import NDArray
 
 from wgonnx.errors import InputError, WgonnxError
 from wgonnx.model import Skeleton
+from wgonnx.tasks.files import parse_json, read_text
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
 _NUMPY_FAULTS = (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zlib.error)
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
-def import_extra(module: str, extra: str, purpose: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        advice = f'Install it with: pip install "wgonnx[{extra}]"'
-        raise WgonnxError(f"{purpose} needs the extra {extra!r}.\n  {advice}") from None
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or Windows' Western encoding, with any line ends."""
-    data = path.read_bytes()
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    try:
-        content = data.decode(encoding)
-    except UnicodeDecodeError:
-        content = data.decode("cp1252", errors="replace")
-    if "\0" in content:
-        raise InputError(f"{path} is not a text file, or is in an unknown encoding: save as UTF-8")
-    return content.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-
-
-def parse_json(content: str, source: object) -> Any:
-    try:
-        return json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}") from None
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
@@ -74,7 +39,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
             return content if isinstance(content, dict) else {"": content}
         case ".npy" | ".npz":
             raise InputError(f"{path} was not written by numpy.save or numpy.savez")
-    raise InputError(f"{path} is no .npy, .npz, .pb or .json file. For a picture, use -i.")
+    raise InputError(f"{path} is no .npy, .npz, .pb or .json file. Pictures take -i, and sound -a.")
 
 
 def _read_numpy(path: Path) -> dict[str, Any]:
@@ -111,21 +76,37 @@ def read_labels(path: Path) -> list[str]:
     return [" ".join(map(str, item)) if isinstance(item, list) else str(item) for item in labels]
 
 
-def save_results(path: Path, results: Mapping[str, Any]) -> None:
-    """Write an .npz file, whole or not at all. A sequence's items are NAME.0, NAME.1 and so on."""
-    draft = path.with_name(f".{path.name}.part")
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A file that is written whole or not at all."""
+    draft = path.parent / f".{path.name}.part"
     try:
-        # Not numpy.savez, which would take results named 'file' for its own argument.
-        with zipfile.ZipFile(draft, "w") as archive:
-            for name, array in _arrays(results).items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+        with draft.open("wb") as file:
+            yield file
         draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def check_writable(path: Path, source: Path) -> None:
+    """Before long work, whose result would be lost, or would take the place of its `source`."""
+    if path.is_dir() or not path.parent.is_dir():
+        fault = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise InputError(f"cannot write {path}: {fault}")
+    if path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"cannot write {path}: it is the file that is read")
+
+
+def save_results(path: Path, results: Mapping[str, Any]) -> None:
+    """Write an .npz file. A sequence's items are NAME.0, NAME.1 and so on."""
+    # Not numpy.savez, which would take results named 'file' for its own argument.
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in _arrays(results).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def _arrays(results: Mapping[Any, Any], prefix: str = "") -> dict[str, NDArray[Any]]:

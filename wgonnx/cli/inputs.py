@@ -5,22 +5,29 @@ from __future__ import annotations
 import math
 import os
 import re
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
-from wgonnx.cli import files
+from wgonnx.cli import files, sounds
 from wgonnx.cli.images import read_image
-from wgonnx.cli.sizes import Sizes
-from wgonnx.cli.tokens import COMPANIONS, Tokenizer
-from wgonnx.errors import InputError
+from wgonnx.cli.sizes import Bounds, Sizes
+from wgonnx.errors import InputError, ModelError
 from wgonnx.model import Graph, ValueInfo
+from wgonnx.ops.own import operators_with
+from wgonnx.preparation.findings import examine
+from wgonnx.tasks.files import parse_json
+from wgonnx.tasks.repository import ModelFile
+from wgonnx.tasks.tokenizer import COMPANIONS, Tokenizer
+from wgonnx.tasks.wiring import MERGED, empty_state, states_of
 from wgonnx.tensor import dtypes
 from wgonnx.text import shape_text
 
@@ -30,7 +37,8 @@ class Feeds:
 
     def __init__(self, args: Namespace, graph: Graph) -> None:
         self.values: dict[str, Any] = {}
-        self._args = args
+        self._args, self._graph = args, graph
+        self._file: ModelFile = args.model_file
         self._inputs = {info.name: info for info in graph.inputs}
         self._needed = [info for info in graph.inputs if info.name not in graph.weights]
         self.sizes = Sizes(graph.inputs, args.set)
@@ -41,24 +49,48 @@ class Feeds:
         for info, path in self._named(args.image):
             shape = self.sizes.known(info)
             self._add(info, read_image(Path(path).expanduser(), info, shape, args.mean, args.std))
-        for info, text in self._named(args.mask):
-            self._add_text(info, text, "attention_mask")
-        for info, text in self._named(args.text):
-            self._add_text(info, text, "input_ids")
-        for _, text in self._named(args.text[:1]):
-            for info in self._missing():
-                if info.name in COMPANIONS:
-                    self._add_text(info, text, info.name)
+        for info, path in self._named(args.audio):
+            self._add_sound(info, Path(path).expanduser())
+        for info, texts in self._texts(args.mask, "attention_mask").items():
+            self._add_texts(info, texts, "attention_mask")
+        written = self._texts(args.text, "input_ids")
+        for info, texts in written.items():
+            self._add_texts(info, texts, "input_ids")
+        for texts in list(written.values())[:1]:
+            self._add_companions(texts)
 
     def make_up_the_rest(self) -> list[str]:
         """Feed every input that has nothing yet. Returns their names."""
         missing = [info for info in self._missing() if not info.type.startswith("optional")]
         generator = np.random.default_rng(0)
+        self._learn_published_sizes(missing)
         for info in missing:
             if not info.type.startswith("tensor"):
                 raise InputError(f"cannot make up the {info.type} {info.name!r}: use --input")
-            self._add(info, _made_up(info, self.sizes.guessed(info), generator))
+            self._add(
+                info, _made_up(info, self.sizes.guessed(info, lambda: self._bounds), generator)
+            )
         return [info.name for info in missing]
+
+    def _learn_published_sizes(self, inputs: list[ValueInfo]) -> None:
+        """Those that the files beside the model state."""
+        for info in inputs:
+            if info.name == "input_features":
+                settings = self._file.settings("preprocessor_config.json")
+                if {"feature_size", "nb_max_frames"} <= settings.keys():
+                    self.sizes.learn(info, (1, settings["feature_size"], settings["nb_max_frames"]))
+            elif info.name == "pixel_values":
+                config = self._file.config()
+                if isinstance(side := config.get("image_size"), int):
+                    self.sizes.learn(info, (1, config.get("num_channels", 3), side, side))
+        for info in states_of(inputs, "past").values():
+            with suppress(ModelError):
+                self.sizes.learn(info, self._empty(info).shape)
+
+    @cached_property
+    def _bounds(self) -> Bounds:
+        operators = operators_with(self._args.ops)
+        return examine(self._graph, onnx.IR_VERSION, operators, lenient=True).bounds
 
     def _missing(self) -> list[ValueInfo]:
         return [info for info in self._needed if info.name not in self.values]
@@ -70,15 +102,19 @@ class Feeds:
         if isinstance(value, np.ndarray):
             self.sizes.learn(info, value.shape)
 
-    def _split(self, argument: str) -> tuple[ValueInfo | None, str]:
+    def _name_in(self, argument: str) -> tuple[ValueInfo | None, str]:
         """Names, paths and texts may all hold a '=', so look for the names that there are."""
         names = [name for name in self._inputs if argument.startswith(f"{name}=")]
-        if names:
-            name = max(names, key=len)
-            return self._inputs[name], argument[len(name) + 1 :]
-        if "=" in argument and not os.path.lexists(argument):
+        if not names:
+            return None, argument
+        name = max(names, key=len)
+        return self._inputs[name], argument[len(name) + 1 :]
+
+    def _split(self, argument: str) -> tuple[ValueInfo | None, str]:
+        info, rest = self._name_in(argument)
+        if info is None and "=" in argument and not os.path.lexists(argument):
             raise self._unknown(f"the model has no input {argument.partition('=')[0]!r}")
-        return None, argument
+        return info, rest
 
     def _named(self, arguments: Iterable[str]) -> list[tuple[ValueInfo, str]]:
         return [(info or self._only(text), text) for info, text in map(self._split, arguments)]
@@ -94,6 +130,9 @@ class Feeds:
 
     def _add_file(self, argument: str) -> None:
         info, path = self._split(argument)
+        if Path(path).suffix.lower() in sounds.SUFFIXES:
+            self._add_sound(info or self._only(path), Path(path).expanduser())
+            return
         tensors = files.read_tensors(Path(path).expanduser())
         if info is None and len(tensors) == 1 and not tensors.keys() & self._inputs:
             info = self._only(path)
@@ -132,16 +171,67 @@ class Feeds:
             raise InputError(f"{array.size} values do not fill {info.name!r}, of shape {wanted}")
         return array.reshape(shape)
 
-    def _add_text(self, info: ValueInfo, text: str, part: str) -> None:
+    def _add_sound(self, info: ValueInfo, path: Path) -> None:
+        settings = self._file.settings("preprocessor_config.json")
+        value = sounds.sound_feed(path, info, settings, self._args.rate)
+        self._add(info, self._shaped(info, value) if value.ndim == 1 else value)
+
+    def _texts(self, arguments: Iterable[str], usual: str) -> dict[ValueInfo, list[str]]:
+        """A '=' is part of the text, unless the name of an input stands before it."""
+        texts: dict[ValueInfo, list[str]] = {}
+        for argument in arguments:
+            info, text = self._name_in(argument)
+            texts.setdefault(info or self._taker_of(argument, usual), []).append(text)
+        return texts
+
+    def _taker_of(self, text: str, usual: str) -> ValueInfo:
+        if usual in self._inputs:
+            return self._inputs[usual]
+        takers = [
+            info
+            for info in self._missing()
+            if info.name not in COMPANIONS
+            and info.dtype is not None
+            and (info.dtype == dtypes.STRING or dtypes.is_integer(info.dtype))
+        ]
+        return takers[0] if len(takers) == 1 and usual == "input_ids" else self._only(text)
+
+    def _add_texts(self, info: ValueInfo, texts: list[str], part: str) -> None:
         if info.dtype == dtypes.STRING:
-            self._add(info, self._shaped(info, np.array([text], object)))
+            rows = np.array(texts, object).reshape(-1, 1)
         else:
             length = (self.sizes.known(info) or [None])[-1]
-            self._add(info, self._shaped(info, self._tokenizer.encode(text, length)[part]))
+            batch = self._tokenizer.batch([*map(self._tokenizer.encode, texts)], length)
+            rows, is_masked = batch[part], self._args.mask or "attention_mask" in self._inputs
+            if len(set(batch["attention_mask"].sum(1))) > 1 and not is_masked:
+                message = "the shorter texts are padded, and no 'attention_mask' tells the model so"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+        is_batch = len(texts) > 1 and (info.dtype != dtypes.STRING or len(info.shape or ()) == 2)
+        self._add(info, rows if is_batch else self._shaped(info, rows.ravel()))
+
+    def _add_companions(self, texts: list[str]) -> None:
+        """The inputs that follow from the texts, and a decoder's empty cache."""
+        for info in self._missing():
+            if info.name in COMPANIONS:
+                self._add_texts(info, texts, info.name)
+            elif info.name == MERGED:
+                self._add(info, self._shaped(info, np.array([False])))
+        for info in states_of(self._missing(), "past").values():
+            self._add(info, self._empty(info).repeat(len(texts), 0))
+
+    def _empty(self, info: ValueInfo) -> NDArray[Any]:
+        return empty_state(info, self._graph, self._file.config())
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(Path(self._args.tokenizer or Path(self._args.model).parent).expanduser())
+        if self._args.tokenizer:
+            path = Path(self._args.tokenizer).expanduser()
+            return Tokenizer(path / "tokenizer.json" if path.is_dir() else path)
+        if (found := self._file.find("tokenizer.json")) is None:
+            raise InputError(
+                f"{self._file} has no tokenizer: name a tokenizer.json with --tokenizer"
+            )
+        return Tokenizer(found)
 
 
 @contextmanager
@@ -152,14 +242,16 @@ def made_up_feeds(args: Namespace, graph: Graph) -> Iterator[tuple[dict[str, Any
     try:
         yield feeds.values, made_up
     except InputError as error:
+        guesses = " ".join(f"--set {name}={size}" for name, size in feeds.sizes.guesses.items())
         advice = "\n  Some feeds were made up. Give sizes with --set, or real feeds with --input."
+        advice += f"\n  These sizes were guessed: {guesses}" * bool(guesses)
         raise InputError(f"{error}{advice * bool(made_up)}") from error
 
 
 def _parse_raw(info: ValueInfo, text: str) -> Any:
     text = text.strip()
     if text.startswith("["):
-        return files.parse_json(text, f"the value of {info.name!r}")
+        return parse_json(text, f"the value of {info.name!r}")
     if info.dtype == dtypes.STRING:
         return text.split(",")
     words = re.split(r"\s*,\s*|\s+", text.removesuffix(",").rstrip()) if text else []

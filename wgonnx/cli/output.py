@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-from rich.console import Console
-from rich.text import Text
 
 from wgonnx import text
 
@@ -16,8 +14,15 @@ if TYPE_CHECKING:
     from wgonnx.model import ValueInfo
 
 
+def complain(kind: str, message: object) -> None:
+    print(f"wgonnx: {kind}: {text.plain_lines(message)}", file=sys.stderr)
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> None:
     """A table and a blank line, or nothing if there are no rows. See `wgonnx.text.table`."""
+    from rich.console import Console  # `--help` imports this module, and should not wait for it.
+    from rich.text import Text
+
     head, _, body = text.table(headers, rows, right).partition("\n")
     if body:
         Console().print(Text(head, style="bold"), soft_wrap=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from wgonnx.cli.arguments import named_size
+from wgonnx.cli.arguments import name_model, named_size
 from wgonnx.text import plain
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="IN", help="an .onnx file")
+    name_model(parser, "IN")
     add("output", metavar="OUT", help="the file to write; it may be IN")
     for flag, value, parse, meaning in (
         ("--set", "NAME=N", named_size, "the size of a named dimension"),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from wgonnx.errors import InputError
@@ -10,6 +11,10 @@ from wgonnx.model import ValueInfo
 
 IMAGE_SIDE, SEQUENCE_LENGTH = 224, 128
 _BY_WORD = {"batch": 1, "channel": 3, "height": IMAGE_SIDE, "width": IMAGE_SIDE, "past": 0}
+_FREE = re.compile("batch|seq|past|total", re.IGNORECASE)
+"""Sizes that a model is meant to take at any value."""
+
+Bounds = Mapping[str, tuple[float, float]]
 
 
 class Sizes:
@@ -18,6 +23,7 @@ class Sizes:
             size for info in inputs for size in info.shape or () if isinstance(size, str)
         ]
         self._known = dict(given)
+        self.guesses: dict[str, int] = {}
         for name in self._known.keys() - self._names:
             listing = ", ".join(map(repr, dict.fromkeys(self._names))) or "none"
             raise InputError(f"--set: no input has a dimension {name!r}. They have: {listing}")
@@ -40,7 +46,8 @@ class Sizes:
     def known(self, info: ValueInfo) -> list[int | None]:
         return [size if isinstance(size, int) else None for size in self.applied(info).shape or ()]
 
-    def guessed(self, info: ValueInfo) -> list[int]:
+    def guessed(self, info: ValueInfo, bounds: Callable[[], Bounds]) -> list[int]:
+        """`bounds` asks the model what it allows. That takes a trace, so usual sizes do without."""
         if info.shape is None:
             raise InputError(f"the model gives {info.name!r} no shape, so feed it with --input")
         rank = len(info.shape)
@@ -48,13 +55,22 @@ class Sizes:
         if rank == 4 and info.shape[3] in (1, 3):
             usual[1] = IMAGE_SIDE
         return [
-            size if isinstance(size, int) else self._guess(size or "", otherwise)
+            size if isinstance(size, int) else self._allowed(size or "", otherwise, bounds)
             for size, otherwise in zip(info.shape, usual, strict=False)
         ]
 
-    def _guess(self, name: str, otherwise: int) -> int:
+    def _allowed(self, name: str, otherwise: int, bounds: Callable[[], Bounds]) -> int:
         if name in self._known:
             return self._known[name]
+        size = self._guess(name, otherwise)
+        if name and not _FREE.search(name):
+            low, high = bounds().get(name, (size, size))
+            size = int(min(max(size, low), high))
+        if name:
+            self.guesses[name] = size
+        return size
+
+    def _guess(self, name: str, otherwise: int) -> int:
         if _is_total(name):
             return self._length(past=True) + self._length(past=False)
         return next((size for word, size in _BY_WORD.items() if word in name.lower()), otherwise)

@@ -38,6 +38,8 @@ class Findings:
     """Why a value has no type or no rank."""
     obstacles: list[str]
     """What wgonnx lacks for nodes whose operator it has."""
+    bounds: dict[str, tuple[float, float]]
+    """The least and the most that each named size of the inputs can be."""
 
 
 def infer_values(model: Model, operators: Operators = BUILT_IN) -> dict[str, ValueInfo]:
@@ -83,7 +85,8 @@ def examine(graph: Graph, ir_version: int, operators: Operators, *, lenient: boo
         for name in infos
         if not outlines.get(name, Outline()).is_resolved
     }
-    return Findings(infos, constants, causes, list(shared.obstacles.values()))
+    bounds = {name: trace.facts.bounds(shared.symbols.named(name)) for name in _size_names(fed)}
+    return Findings(infos, constants, causes, list(shared.obstacles.values()), bounds)
 
 
 def fed_inputs(graph: Graph, ir_version: int) -> list[ValueInfo]:
