@@ -5,7 +5,6 @@ import wave
 
 import numpy as np
 import onnx
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from support import ort_oracle, parse, random
 
@@ -37,11 +36,18 @@ def byte_tokenizer(marks=MARKS):
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     stand_ins = iter(range(256, 512))
     vocabulary = {chr(n if n in visible else next(stand_ins)): n for n in range(256)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(marks)
-    return json.loads(tokenizer.to_str())
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": n, "content": mark, "special": True, **flags}
+            for n, mark in enumerate(marks, 256)
+        ],
+        "pre_tokenizer": level,
+        "decoder": level,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
 
 
 def _spelt_out(n, tag, past, causal):
@@ -80,7 +86,7 @@ def _renamed(graph, names):
                 _renamed(attribute.g, names)
 
 
-LAYOUTS = ("plain", "optimum", "merged", "genai", "recurrent", "sliding")
+GENAI = ("genai", "recurrent", "sliding")
 _SLOTS = [f"{kind}{n}" for n in range(2) for kind in ("key", "value")]
 
 
@@ -97,7 +103,7 @@ def decoder(layout):
     weights |= {"heads": [1, -1, HEADS, SIZE], "joined": [1, -1, WIDTH], "lowest": np.float32(-1e9)}
     weights |= {"zero_": 0, "one_": 1, "one": [1], "two": [2], "last": [-1], "all": [1 << 40]}
     inputs = ["int64[batch_size, n] input_ids", "int64[batch_size, total] attention_mask"]
-    is_fused = layout in ("genai", "recurrent", "sliding")
+    is_fused = layout in GENAI
     pasts = [
         f"float[batch_size, {HEADS}, past, {'kv_cache_dim' if is_fused else SIZE}] past_{slot}"
         for slot in _SLOTS
@@ -158,7 +164,7 @@ def language_folder(folder, layout="optimum", **more):
         "tokenizer.json": byte_tokenizer(),
         "tokenizer_config.json": {"chat_template": TEMPLATE, "bos_token": {"content": "<s>"}},
     }
-    if layout in ("genai", "recurrent", "sliding"):
+    if layout in GENAI:
         config = {"context_length": 1024, "eos_token_id": END, "decoder": {"head_size": SIZE}}
         files |= {"model.onnx": decoder(layout), "genai_config.json": {"model": config}}
     else:
@@ -172,7 +178,7 @@ def language_folder(folder, layout="optimum", **more):
 
 def oracle_scores(layout):
     """ONNX Runtime's scores for the token after some others, all of which it reads each time."""
-    is_fused = layout in ("genai", "recurrent", "sliding")
+    is_fused = layout in GENAI
     session = ort_oracle(decoder(layout if is_fused else "plain"))
     cache = np.zeros((1, HEADS, 4 * (layout == "sliding"), SIZE), np.float32)
 

@@ -49,7 +49,9 @@ def finished(reply):
     return reply
 
 
-@pytest.mark.parametrize("layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent"])
+@pytest.mark.parametrize(
+    "layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent", "sliding"]
+)
 def test_two_turns_have_the_tokens_of_onnx_runtime(tmp_path, monkeypatch, layout):
     monkeypatch.setattr(decoding, "CHUNK", 4)
     model = LanguageModel(language_folder(tmp_path, layout))
@@ -168,12 +170,16 @@ def test_stop_strings_span_tokens_and_are_left_out(model):
     assert model.generate("abc", max_tokens=10, stop=whole[-2:] + "?") == whole
 
 
-def test_a_stop_token_and_a_full_context_end_a_reply(tmp_path):
+def test_a_stop_token_ends_a_reply(tmp_path):
     tokens = oracle_tokens("plain", b"abc", 4)
     settings = {"generation_config": {"eos_token_id": [END, tokens[3]]}}
-    model = LanguageModel(language_folder(tmp_path, **settings, config={"n_positions": 8}))
+    model = LanguageModel(language_folder(tmp_path, **settings))
     reply = finished(model.stream("abc"))
     assert (reply.tokens, reply.ending) == (tokens[: tokens.index(tokens[3])], "stop")
+
+
+def test_a_full_context(tmp_path):
+    model = LanguageModel(language_folder(tmp_path, config={"n_positions": 8}))
     with pytest.warns(RuntimeWarning, match="context of 8 tokens is full"):
         reply = finished(model.stream("1234567"))
     assert (len(reply.tokens), reply.ending) == (1, "context")

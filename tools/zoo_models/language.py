@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from answers import Tolerance
+from zoo_models.four_bits import in_four_bits
 from zoo_models.sources import Entry, Feeds, download, export, hub_file, sibling
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -39,6 +39,18 @@ SENTENCES = (
     "They arrived at dusk, and the boy said it had been the best day of the summer.",
 )
 
+CALIBRATION = (
+    ("system", "You answer briefly and politely."),
+    ("user", "Tell me a short story."),
+    ("assistant", " ".join(SENTENCES)),
+    ("user", "How do I add up 12, 7 and 30 in Python? List the steps."),
+    (
+        "assistant",
+        "1. Put them in a list: `numbers = [12, 7, 30]`\n2. Call `sum(numbers)`: it is 49.",
+    ),
+)
+"""A chat that shows the quantiser what each layer's inputs are like."""
+
 
 def build_minilm_fp16(path: Path) -> None:
     from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -57,13 +69,9 @@ def build_minilm_fused(path: Path) -> None:
 
 
 def build_smollm2_q4(path: Path) -> None:
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
-    quantizer = MatMulNBitsQuantizer(sibling("smollm2", path), block_size=32, is_symmetric=True)
-    quantizer.process()
-    quantizer.model.topological_sort()
-    onnx.save(quantizer.model.model, path)
+    turns = (f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in CALIBRATION)
+    ids = np.array([tokenizer(SMOLLM2).encode("".join(turns)).ids], np.int64)
+    onnx.save(in_four_bits(sibling("smollm2", path), partial(first_step, ids)), path)
 
 
 def build_decoder(repo: str, path: Path) -> None:
@@ -161,17 +169,22 @@ def decoder_step(ids: NDArray[np.int64], past: Feeds) -> Feeds:
     }
 
 
-def decoder_feeds(repo: str, session: ort.InferenceSession) -> list[Feeds]:
-    """One decode step after 64 tokens, then the prefill of those tokens with an empty cache."""
-    ids = np.array([tokenizer(repo).encode(" ".join(SENTENCES)).ids], np.int64)
+def first_step(ids: NDArray[np.int64], session: ort.InferenceSession) -> Feeds:
     empty = {
         arg.name: np.zeros((1, arg.shape[1], 0, arg.shape[3]), np.float32)
         for arg in session.get_inputs()
         if arg.name.startswith("past_key_values")
     }
-    prefill = decoder_step(ids[:, :64], empty)
-    present = session.run([name.replace("past_key_values", "present") for name in empty], prefill)
-    return [decoder_step(ids[:, 64:65], dict(zip(empty, present, strict=True))), prefill]
+    return decoder_step(ids, empty)
+
+
+def decoder_feeds(repo: str, session: ort.InferenceSession) -> list[Feeds]:
+    """One decode step after 64 tokens, then the prefill of those tokens with an empty cache."""
+    ids = np.array([tokenizer(repo).encode(" ".join(SENTENCES)).ids], np.int64)
+    prefill = first_step(ids[:, :64], session)
+    pasts = [name for name in prefill if name.startswith("past_key_values")]
+    present = session.run([name.replace("past_key_values", "present") for name in pasts], prefill)
+    return [decoder_step(ids[:, 64:65], dict(zip(pasts, present, strict=True))), prefill]
 
 
 ENTRIES = {
