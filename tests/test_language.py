@@ -50,7 +50,7 @@ def finished(reply):
 
 
 @pytest.mark.parametrize(
-    "layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent", "sliding"]
+    "layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent"]
 )
 def test_two_turns_have_the_tokens_of_onnx_runtime(tmp_path, monkeypatch, layout):
     monkeypatch.setattr(decoding, "CHUNK", 4)

@@ -227,11 +227,7 @@ class Feeds:
         if self._args.tokenizer:
             path = Path(self._args.tokenizer).expanduser()
             return Tokenizer(path / "tokenizer.json" if path.is_dir() else path)
-        if (found := self._file.find("tokenizer.json")) is None:
-            raise InputError(
-                f"{self._file} has no tokenizer: name a tokenizer.json with --tokenizer"
-            )
-        return Tokenizer(found)
+        return Tokenizer(self._file.find("tokenizer.json") or self._args.model.with_name("tokenizer.json"))
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class Sizes:
     def known(self, info: ValueInfo) -> list[int | None]:
         return [size if isinstance(size, int) else None for size in self.applied(info).shape or ()]
 
-    def guessed(self, info: ValueInfo, bounds: Callable[[], Bounds]) -> list[int]:
+    def guessed(self, info: ValueInfo, bounds: Callable[[], Bounds] = dict) -> list[int]:
         """`bounds` asks the model what it allows. That takes a trace, so usual sizes do without."""
         if info.shape is None:
             raise InputError(f"the model gives {info.name!r} no shape, so feed it with --input")

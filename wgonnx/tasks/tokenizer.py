@@ -28,6 +28,8 @@ class Tokenizer:
 
     def __init__(self, path: Path, limit: int | None = None) -> None:
         library = import_extra("tokenizers", "text", "tokenizing text")
+        if not path.exists():
+            raise InputError(f"there is no {path}: name a tokenizer.json with --tokenizer")
         content = read_text(path)
         try:
             recipe = json.loads(content)
