@@ -11,6 +11,15 @@ import onnx
 import pytest
 
 from cli_support import printed
+from task_support import (
+    TEXT_END,
+    TIME,
+    embedder_folder,
+    language_folder,
+    tone,
+    whisper_folder,
+    write_wav,
+)
 from test_decoding import LAYERS, decoder
 from wgonnx import demo
 from wgonnx.cli.arguments import parse
@@ -82,6 +91,11 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
 def test_python_runs(page, folder):
+    # A local folder wins over the Hub's model of that name.
+    language_folder(folder / "HuggingFaceTB/SmolLM2-135M-Instruct")
+    embedder_folder(folder / "Xenova/all-MiniLM-L6-v2")
+    whisper_folder(folder / "Xenova/whisper-tiny", [{TIME: 9}, {TEXT_END: 9}])
+    write_wav("phone.wav", tone(0.5))
     names = {"pixels": demo.sample_digits()}
     for code in blocks(page, "python"):
         if not is_excerpt(code):

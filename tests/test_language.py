@@ -49,9 +49,7 @@ def finished(reply):
     return reply
 
 
-@pytest.mark.parametrize(
-    "layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent"]
-)
+@pytest.mark.parametrize("layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent"])
 def test_two_turns_have_the_tokens_of_onnx_runtime(tmp_path, monkeypatch, layout):
     monkeypatch.setattr(decoding, "CHUNK", 4)
     model = LanguageModel(language_folder(tmp_path, layout))

@@ -5,6 +5,8 @@
 A MODEL_DIR is a decoder written by zoo.py, whose second data set is the prompt. Every engine
 keeps its cache on the device: wgonnx with `keep`, and ONNX Runtime with IO bindings. Its tokens
 must be those of ONNX Runtime's CPU provider. The first pass compiles; the others are timed.
+
+The engine `task` is wgonnx.LanguageModel's decoder and sampler, in the place of this file's loop.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,9 @@ from case_folder import read_data_set
 from engines import Feeds
 from wgonnx.gpu.device import default_device
 from wgonnx.report import peer, runs
+from wgonnx.tasks.decoder import Decoder, Reading
+from wgonnx.tasks.naming import locate
+from wgonnx.tasks.sampling import Chooser, Sampler, Sampling
 
 PAST, PRESENT = "past_key_values", "present"
 REFERENCE = "ort-cpu"
@@ -61,6 +67,25 @@ def decode(step: Step, prompt: Feeds, count: int) -> tuple[list[int], list[float
         ids, seen = np.array([tokens[-1:]], np.int64), total
         seconds.append(time.perf_counter() - start)
     return tokens, seconds
+
+
+def task_of(model: Path) -> Callable[[Feeds, int], tuple[list[int], list[float]]]:
+    """Like `decode`."""
+    decoder, sampler = Decoder(locate(model)), Sampler(default_device().raw)
+
+    def run(prompt: Feeds, count: int) -> tuple[list[int], list[float]]:
+        ids, reading = prompt["input_ids"][0].tolist(), Reading()
+        choose = Chooser(sampler, Sampling(), None, ids)
+        tokens, seconds = list[int](), []
+        for _ in range(count):
+            start = time.perf_counter()
+            reading = decoder.read(reading, tokens[-1:] or ids)
+            assert reading.scores is not None
+            tokens.append(choose(reading.scores))
+            seconds.append(time.perf_counter() - start)
+        return tokens, seconds
+
+    return run
 
 
 def counted(step: Step, log: list[Counter[str]]) -> Step:
@@ -105,10 +130,12 @@ def main() -> int:
     wrong = False
     for engine in args.engines:
         log: list[Counter[str]] = []
-        step = step_of(engine, model)
-        if engine == "wgonnx":
-            step = counted(step, log)
-        passes = [decode(step, prompt, args.tokens) for _ in range(1 + args.rounds)]
+        if engine == "task":
+            run = task_of(model)
+        else:
+            step = step_of(engine, model)
+            run = partial(decode, counted(step, log) if engine == "wgonnx" else step)
+        passes = [run(prompt, args.tokens) for _ in range(1 + args.rounds)]
         agrees = all(tokens == expected for tokens, _ in passes)
         wrong |= not agrees
         timed = [seconds for _, seconds in passes[1:] or passes]

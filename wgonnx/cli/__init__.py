@@ -69,7 +69,8 @@ def _speak_utf8() -> None:
     """A pipe would otherwise have Windows' code page, which lacks most characters."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            encoding = None if stream.isatty() else "utf-8"
+            # ASCII is there only on request, and is UTF-8 too.
+            encoding = None if stream.isatty() or stream.encoding == "ascii" else "utf-8"
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 

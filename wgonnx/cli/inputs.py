@@ -227,7 +227,9 @@ class Feeds:
         if self._args.tokenizer:
             path = Path(self._args.tokenizer).expanduser()
             return Tokenizer(path / "tokenizer.json" if path.is_dir() else path)
-        return Tokenizer(self._file.find("tokenizer.json") or self._args.model.with_name("tokenizer.json"))
+        return Tokenizer(
+            self._file.find("tokenizer.json") or self._args.model.with_name("tokenizer.json")
+        )
 
 
 @contextmanager
