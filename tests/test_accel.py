@@ -297,7 +297,8 @@ assert importlib.metadata.version("onnxruntime") == ort.__version__
 options = ort.SessionOptions()
 options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 session = InferenceSession("m.onnx", options, C.get_available_providers())
-print(session.get_providers(), session.run(None, {"x": numpy.ones((2, 3), "f")})[0].shape)
+(y,) = session.run(None, {"x": numpy.ones((2, 3), "f")}, ort.RunOptions())
+print(session.get_providers(), y.shape)
 try:
     session.run(None, {"x": numpy.ones(2, "f")})
 except InvalidArgument as error:

@@ -40,8 +40,7 @@ _RECORDED = (
 
 _originals: dict[str, Any] = {}
 _twins: WeakKeyDictionary[object, SessionOptions] = WeakKeyDictionary()
-with_adapters: WeakSet[object] = WeakSet()
-"""The RunOptions that ask for a LoRA adapter."""
+_with_adapters: WeakSet[object] = WeakSet()
 
 
 def is_present() -> bool:
@@ -82,7 +81,12 @@ def recording() -> Iterator[None]:
 
 
 def _note_adapter(options: object, adapter: object) -> None:
-    with_adapters.add(options)
+    _with_adapters.add(options)
+
+
+def has_adapter(options: object) -> bool:
+    """Whether these RunOptions ask for a LoRA adapter."""
+    return not isinstance(options, RunOptions) and options in _with_adapters
 
 
 def _follow(owner: type, name: str, then: Callable[..., object], undo: ExitStack) -> None:

@@ -157,7 +157,7 @@ class ExactEngine(GpuEngine):
             if type(x) is np.ndarray and name in self._dtypes and x.dtype != self._dtypes[name]:
                 fault = f"{name!r} holds {x.dtype} values, but the model takes {self._dtypes[name]}"
                 raise of_both(InputError(fault))
-        if options is not None and options in real.with_adapters:
+        if options is not None and real.has_adapter(options):
             raise of_both(UnsupportedError("wgonnx cannot apply a LoRA adapter"))
         return GpuEngine.run(self, names, feeds, keep, options)
 
