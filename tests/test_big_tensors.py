@@ -51,6 +51,13 @@ def test_arrays_pass_between_sessions_that_split_differently(retarget):
     assert_same(Array.from_buffer(y.buffer, x.shape).numpy(), 16 * x)
 
 
+def test_work_on_its_way_into_a_sum_need_not_fit_the_buffers(retarget):
+    retarget(max_binding_bytes=BINDING)
+    graph = "g (float[n, 1, 40] x) => (y) { gaps = Sub(x, points)  y = ReduceL2(gaps, last) }"
+    model = parse(graph, points=random(50, 40), last=np.array([2]))
+    check(model, {"x": random(BINDING // 250, 1, 40)}, {"x": random(2, 1, 40)})
+
+
 def test_too_many_parts_are_refused(retarget):
     retarget(max_binding_bytes=256)
     with pytest.raises(UnsupportedError, match="too large"):

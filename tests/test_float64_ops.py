@@ -68,6 +68,7 @@ MOVES = [
         },
     ),
 ]
+MICROSOFT = {"domain": "com.microsoft", "opset": 1}
 BY_REFERENCE = {"oracle": reference_oracle}
 SUMS = [
     ("MatMul", [doubles(2, 1, 5, 7), doubles(3, 7, 6)], {}),
@@ -85,11 +86,11 @@ SUMS = [
     ("BatchNormalization", [IMAGE, *doubles(3, 4), doubles(4, low=0, high=1e-4)], {}),
     ("LeakyRelu", [IMAGE], BY_REFERENCE),
     ("Det", [doubles(2, 6, 6)], BY_REFERENCE),
-    ("Inverse", [doubles(2, 6, 6) + 6 * np.eye(6)], {"domain": "com.microsoft", "opset": 1}),
+    ("Inverse", [doubles(2, 6, 6) + 6 * np.eye(6)], MICROSOFT),
     (
         "CDist",
         [doubles(9, 3), doubles(5, 3)],
-        {"metric": "euclidean", "domain": "com.microsoft", "opset": 1},
+        {"metric": "euclidean", **MICROSOFT},
     ),
     ("DFT", [doubles(2, 60, 2)], BY_REFERENCE),
     ("DFT", [doubles(2, 17, 1)], BY_REFERENCE),
@@ -225,6 +226,7 @@ def recurrent(gates):
 
 
 NARROWING = {
+    "CropAndResize": ([IMAGE, doubles(1, 4), np.int32([0]), np.int32([2, 2])], MICROSOFT),
     "DeformConv": ([IMAGE, doubles(1, 4, 1, 1), doubles(2, 2, 7, 6)], {}),
     "GridSample": ([IMAGE, doubles(2, 3, 3, 2)], {}),
     "MaxRoiPool": ([IMAGE, np.array([[0, 0, 0, 4, 4.0]])], {"pooled_shape": [2, 2]}),

@@ -27,7 +27,7 @@ OLDEST_OPSET = 7
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 """What has been checked against ONNX's tests. A later release of onnx leaves the page as it is."""
 NARROWING = {
-    *("DeformConv", "GridSample", "MaxRoiPool", "RoiAlign", "GRU", "LSTM", "RNN"),
+    *("CropAndResize", "DeformConv", "GridSample", "MaxRoiPool", "RoiAlign", "GRU", "LSTM", "RNN"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
 }
 """The operators that compute float64 in float32. tests/test_float64_ops.py sees each warn."""
@@ -91,7 +91,7 @@ def cells(domain: str, name: str, opsets: Sequence[int]) -> tuple[str, str, str]
         return listed, "device, expanded" if expanded else "refused", ""
     on_host = notes(forms, "Host")
     limits = notes(forms, "Limits")
-    limits += ["A float64 has the accuracy of float32."] * (not domain and name in NARROWING)
+    limits += ["A float64 has the accuracy of float32."] * (name in NARROWING)
     return listed, "host" if on_host else "device", " ".join(on_host + limits)
 
 

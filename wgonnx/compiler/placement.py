@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from wgonnx import stops
 from wgonnx.errors import UnsupportedError
+from wgonnx.model import MAX_ELEMENTS
 from wgonnx.tensor import Target, Tensor, dim, dtypes, switches, views
 from wgonnx.tensor.core import postorder
 from wgonnx.tensor.elementwise import Checked, Map
@@ -144,7 +145,7 @@ class Placement:
         else:
             # Broadcasts, attention scores and unpacked weights only look large.
             virtual = _is_virtual(x) or x in self._tied or (x.constant and self._precompute)
-            virtual = virtual and x not in self.storages
+            virtual = (virtual or self._outgrows_buffers(x)) and x not in self.storages
             shapes = [Tensor([], x.dtype) if virtual else x]
         writes = [Storage(shape, self.target) for shape in shapes]
         while True:
@@ -153,6 +154,12 @@ class Placement:
             if small and self.fits(self._reads[x], writes):
                 return
             self._store_heaviest(x)
+
+    def _outgrows_buffers(self, x: Tensor) -> bool:
+        """Whether it can only be computed on the way into a sum, as the gaps of a distance are."""
+        room = (self.target.max_bindings - 2) * self.target.max_binding_bytes
+        too_large = dim.hint(x.size) * dtypes.on_device(x.dtype).itemsize > room
+        return too_large and x.size <= MAX_ELEMENTS
 
     def _deepest(self, depths: dict[Tensor, int], x: Tensor) -> int:
         return max((depths.get(s, 0) for s in x.sources if s not in self.storages), default=0)

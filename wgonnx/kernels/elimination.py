@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from wgonnx.kernels.reduce import reduce
+from wgonnx.kernels.reduce import reduce, step_work
 from wgonnx.tensor import Out, Tensor, concat, coordinates, functions, launch
 
 
@@ -27,7 +27,7 @@ def _eliminated(x: Tensor, *, upwards: bool) -> Tensor:
         "indexing/eliminate.wgsl",
         items=count * size,
         steps=2 * size,
-        work=x.size,
+        work=x.size * step_work(x.dtype),
         takes_float64=True,
         lu=Out(x.shape, x.dtype, start=x),
         element=x.dtype,

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from wgonnx.kernels.reduce import BUSY_LANES, MAX_PER_LANE
+from wgonnx.kernels.reduce import BUSY_LANES, MAX_PER_LANE, step_work
 from wgonnx.tensor import Out, Target, Tensor, broadcast_shapes, dim, launch
 from wgonnx.tensor.launches import LANES
-
-STEP_WORK = 256
-"""About how many instructions one multiply-add of float64 takes."""
 
 
 def product64(target: Target, a: Tensor, b: Tensor) -> Tensor:
@@ -20,7 +17,7 @@ def product64(target: Target, a: Tensor, b: Tensor) -> Tensor:
     y = launch(
         "product64.wgsl",
         workgroups=dim.ceil_div(count, LANES // team),
-        work=count * k * STEP_WORK,
+        work=count * k * step_work(a.dtype),
         reread=["a", "b"],
         takes_float64=True,
         a=a,

@@ -92,7 +92,7 @@ def _fold_rows(target: Target, x: Tensor, function: Function, neutral: Tensor) -
     return launch(
         "reduce.wgsl",
         workgroups=dim.ceil_div(rows, LANES // team),
-        work=x.size,
+        work=x.size * step_work(x.dtype),
         unbaked=["rows"],
         shareable=["width"],
         takes_float64=True,
@@ -118,6 +118,11 @@ def _teams(target: Target, x: Tensor) -> list[int]:
     crowded = rows >= BUSY_LANES[target.family] or not dim.is_fixed(x.shape[:1])
     best = 1 if width <= 16 or (crowded and not along) else 8 if width <= 128 else LANES
     return list(dict.fromkeys([best, 1, 8, LANES]))
+
+
+def step_work(dtype: DType) -> int:
+    """About how many instructions one multiply-add takes."""
+    return 256 if dtype == dtypes.FLOAT64 else 1
 
 
 def _require_defined(function: Function, dtype: DType) -> None:

@@ -6,7 +6,7 @@ import itertools
 
 from wgonnx.errors import require
 from wgonnx.kernels.layout import in_pieces
-from wgonnx.kernels.reduce import BUSY_LANES, combining, neutral_of, reduce
+from wgonnx.kernels.reduce import BUSY_LANES, combining, neutral_of, reduce, step_work
 from wgonnx.tensor import (
     Dim,
     Function,
@@ -65,7 +65,7 @@ def _scanned(target: Target, x: Tensor, *, function: Function, exclusive: bool) 
     return launch(
         "indexing/scan.wgsl",
         workgroups=dim.ceil_div(units, LANES // team),
-        work=x.size,
+        work=x.size * step_work(x.dtype),
         takes_float64=True,
         x=x,
         carries=carries,

@@ -9,7 +9,6 @@ from wgonnx.ops.normalisation import moments
 from wgonnx.ops.registry import op
 from wgonnx.ops.shapes import Slice
 from wgonnx.tensor import Tensor, constant, functions, maths
-from wgonnx.tensor.dtypes import FLOAT32
 
 
 @op
@@ -72,5 +71,5 @@ def first_mean_variance_normalization(
     require_floats(x)
     require(x.rank >= 2, "the input needs a batch axis and a channel axis")
     centre, variance = moments(x, [a for a in range(x.rank) if across_channels or a != 1])
-    y = x.cast(FLOAT32) - centre
+    y = x.widened() - centre
     return (y / functions.sqrt(variance) if normalize_variance else y).cast(x.dtype)
