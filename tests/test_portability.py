@@ -101,7 +101,7 @@ def test_only_the_queue_submits_and_nothing_is_destroyed():
         ("gpu/calls.py", "write_buffer"),
         ("gpu/native.py", "wgpuQueueSubmit"),
         ("compiler/evaluators.py", "eval"),
-        ("accel/__main__.py", "exec"),  # The user's own command, after -c.
+        ("accel/__main__.py", "exec"),  # The user's own script.
     }
 
 
