@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -74,8 +75,8 @@ def test_a_changing_budget_builds_nothing(monkeypatch):
     assert dispatches[0] > dispatches[1] > dispatches[2] == 1
 
 
-@pytest.mark.parametrize(("is_shared", "most"), [(False, 1), (True, 0)])
-def test_a_long_run_leaves_little_for_another_to_wait_behind(monkeypatch, is_shared, most):
+@pytest.mark.parametrize(("other_is", "most"), [("idle", 1), ("submitting", 0), ("about to", 0)])
+def test_a_long_run_leaves_little_for_another_to_wait_behind(monkeypatch, other_is, most):
     feeds = {"x0": random(4, 8)}
     session = check(chain("Softmax", 12), feeds)
     hold_budget(monkeypatch, 3 << 19)
@@ -86,12 +87,13 @@ def test_a_long_run_leaves_little_for_another_to_wait_behind(monkeypatch, is_sha
         if work:
             ahead.append(len(own._flights))
         flight = submit(queue, encoder, passes, work, *staging)
-        if work and is_shared:
+        if work and other_is == "submitting":
             other.wait()
         return flight
 
     monkeypatch.setattr(Queue, "submit", spy)
-    session.run(feeds)
+    with default_device().in_use() if other_is == "about to" else nullcontext():
+        session.run(feeds)
     assert len(ahead) == 12
     assert max(ahead) == most
 

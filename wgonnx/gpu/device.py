@@ -65,6 +65,7 @@ class Device:
         self.raw = raw
         self.loss: str | None = None
         """Why it can no longer be used."""
+        self.users: set[DeviceUse] = set()
         self._process = os.getpid()
         self._buffers: WeakSet[Buffer] = WeakSet()
         self._listing = threading.Lock()

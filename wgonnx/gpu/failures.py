@@ -22,8 +22,10 @@ class DeviceUse(stops.Stoppable):
     def __enter__(self) -> None:
         self._device.require_alive()
         super().__enter__()
+        self._device.users.add(self)
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._device.users.discard(self)
         super().__exit__(kind)
         if isinstance(error := details[0], Exception):
             _translate(error, self._device)

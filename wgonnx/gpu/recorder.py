@@ -171,7 +171,8 @@ class Recorder:
     def _send(self, staging: Any = None, size: int = 0) -> Flight:
         stops.check()
         if self._flights:
-            is_shared = self._queue.last is not self._flights[-1]
+            # Some drivers block in a submit until the one before has run, and keep others out.
+            is_shared = len(self.device.users) > 1 or self._queue.last is not self._flights[-1]
             self._catch_up(self._pace.budget // (8 if is_shared else 1), MAX_FLIGHTS)
         if not self._passes:  # Without a pass, nothing would show that it went missing.
             self._pass()
