@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import types
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -234,9 +235,9 @@ def calls(run):
 def test_the_mode_adds_a_tenth_at_most(gpu):
     model, feeds = parse("g (float[n, 3] x) => (y) { y = Relu(x) }"), {"x": X}
     plain, session = wgonnx.Session(model), onnxruntime.InferenceSession(model.SerializeToString())
-    least = min(calls(lambda: plain.run(feeds)) for _ in range(5))
-    for names in (None, ["y"]):
-        counts = [calls(lambda: session.run(names, feeds)) for _ in range(5)]  # noqa: B023
+    least = min(calls(partial(plain.run, feeds)) for _ in range(5))
+    for names, options in [(None, None), (["y"], onnxruntime.RunOptions())]:
+        counts = [calls(partial(session.run, names, feeds, options)) for _ in range(5)]
         assert least < min(counts) <= 1.1 * least
 
 

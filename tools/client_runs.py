@@ -120,7 +120,8 @@ def ddddocr(folder: Path) -> Any:
 
     picture = (folder / "code.png").read_bytes()
     words = [DdddOcr(show_ad=False, beta=beta).classification(picture) for beta in (False, True)]
-    return [*words, np.array(DdddOcr(det=True, ocr=False, show_ad=False).detection(picture))]
+    detector = DdddOcr(det=True, ocr=False, show_ad=False)
+    return [*words, np.array(detector.detection((folder / "sign.png").read_bytes()))]
 
 
 @client

@@ -13,9 +13,11 @@ import threading
 import time
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from wgonnx.errors import RunTimeoutError, WgonnxError
+
+T = TypeVar("T")
 
 WAKE_SECONDS = 0.05
 """How often a wait looks whether it should stop."""
@@ -61,17 +63,14 @@ class Stoppable:
                 raise KeyboardInterrupt
 
 
-class Terminable:
-    """While this is entered, `check` raises once any thread has set `switch.terminate`."""
-
-    def __init__(self, switch: Any) -> None:
-        self._switch = switch
-
-    def __enter__(self) -> None:
-        self._outer, _watch.switch = _watch.switch, self._switch
-
-    def __exit__(self, *_: object) -> None:
-        _watch.switch = self._outer
+def terminable(switch: Any, work: Callable[[], T]) -> T:
+    """While the work lasts, `check` raises once any thread has set `switch.terminate`."""
+    outer, _watch.switch = _watch.switch, switch
+    try:
+        check()
+        return work()
+    finally:
+        _watch.switch = outer
 
 
 def check() -> None:

@@ -151,7 +151,8 @@ class ExactEngine(GpuEngine):
         self._dtypes = {info.name: info.dtype for info in numeric}
 
     def run(self, names: Names, feeds: Mapping[str, Any], keep: Keep, options: Any) -> list[Any]:
-        require_feeds(self._required, feeds)
+        if not self._required <= feeds.keys():
+            require_feeds(self._required, feeds)
         for name in feeds:
             x = feeds[name]
             if type(x) is np.ndarray and name in self._dtypes and x.dtype != self._dtypes[name]:

@@ -64,22 +64,16 @@ class GpuEngine:
     def run(
         self, names: Names, feeds: Mapping[str, Any], keep: Keep, options: RunOptions | None
     ) -> list[Any]:
-        names = [names] if isinstance(names, str) else names or None
+        wanted = [names] if type(names) is str else names or self._names
+        run = partial(self.session.run, feeds, None if wanted == self._names else wanted, keep=keep)
+        if self._trace is not None:
+            run = partial(self._trace.record, self.session, run)
         try:
-            if options is None and self._trace is None:
-                results = self.session.run(feeds, names, keep=keep)
-            else:
-                results = self._watched(partial(self.session.run, feeds, names, keep=keep), options)
+            results = run() if options is None else stops.terminable(options, run)
         except WgonnxError as error:
             kinds = ("InvalidArgument", ValueError) if self._lacks_feed(error, feeds) else ()
             raise of_both(error, *kinds) from error.__cause__
-        return [results[name] for name in names or self._names]
-
-    def _watched(self, run: partial[dict[str, Any]], options: RunOptions | None) -> dict[str, Any]:
-        trace = self._trace
-        with stops.Terminable(options):
-            stops.check()
-            return trace.record(self.session, run) if trace else run()
+        return [results[name] for name in wanted]
 
     def _lacks_feed(self, error: WgonnxError, feeds: Mapping[str, Any]) -> bool:
         if self.session._closed:
