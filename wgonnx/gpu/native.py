@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -96,7 +95,10 @@ class NativeCalls(Calls):
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self._handle, self._queue = device._internal, device.queue._internal
-        self.poll = partial(lib.wgpuDevicePoll, self._handle, False, _NULL)
+
+    def poll(self) -> bool:
+        # It is declared to return a word, but sets only the lowest byte.
+        return bool(lib.wgpuDevicePoll(self._handle, False, _NULL) & 0xFF)
 
     def encoder(self) -> Encoder:
         return NativeEncoder(self._handle, self._queue)
