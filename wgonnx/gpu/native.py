@@ -95,8 +95,9 @@ class NativeCalls(Calls):
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self._handle, self._queue = device._internal, device.queue._internal
+        self.poll = self._poll
 
-    def poll(self) -> bool:
+    def _poll(self) -> bool:
         # It is declared to return a word, but sets only the lowest byte.
         return bool(lib.wgpuDevicePoll(self._handle, False, _NULL) & 0xFF)
 
