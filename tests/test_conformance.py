@@ -70,13 +70,6 @@ DEPARTING = {
     **dict.fromkeys(["dft_inverse", "dft_inverse_opset19"], within(1e-6)),
     # It counts what ceil_mode adds past the pads as padding. ONNX Runtime and PyTorch do not.
     DISPUTED: as_onnx_runtime,
-    # These bodies take the logarithm of a sum that rounds to 1. LogSoftmax itself passes.
-    **{
-        f"logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{body}": within(step)
-        for dtype, step in (("float32", 1.2e-7), ("float64", 2.3e-16))
-        for axis in (-1, 0, 1)
-        for body in ("", "_ver18")
-    },
 }
 
 """Each with a check of the answer that wgonnx gives in the place of the expected one."""

@@ -279,6 +279,8 @@ IDIOMS = {
         r = Reciprocal(s)  y = Mul(x, r)""",
     "softmax": """m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, last)
         y = Div(e, s)""",
+    "log softmax": """m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, last)
+        l = Log(s)  y = Sub(d, l)""",
     "attention": """k = Transpose<perm = [0, 1, 3, 2]>(v)  p = MatMul(v, k)  s = Add(p, x)
         w = Softmax(s)  y = MatMul(w, v)""",
 }

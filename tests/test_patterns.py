@@ -45,6 +45,8 @@ ROWS = {
     "jax softmax": "t = ReduceMax<keepdims=0>(x, last) c = Max(lowest, t) m = Unsqueeze(c, last) "
     "d = Sub(x, m) e = Exp(d) z = ReduceSum<keepdims=0>(e, last) s = Unsqueeze(z, last) "
     "y = Div(e, s)",
+    "jax log softmax": "t = ReduceMax<keepdims=0>(x, last) m = Unsqueeze(t, last) d = Sub(x, m) "
+    "e = Exp(d) z = ReduceSum<keepdims=0>(e, last) s = Unsqueeze(z, last) l = Log(s) y = Sub(d, l)",
 }
 NEAR_MISSES = {
     "mean over another axis": "m = ReduceMean(x, middle) d = Sub(x, m) " + SPREAD + "y = Div(d, s)",

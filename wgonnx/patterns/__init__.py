@@ -5,7 +5,8 @@ constants are folded, and opsets and exporters look alike. A pattern replaces on
 its root, so whoever else reads a value inside it still gets that value.
 
 Elementwise idioms such as GELU, SiLU and BatchNorm need no pattern: fusion folds them into the
-kernel before them as they stand. Nor does float64, for which the primitives have no kernels.
+kernel before them as they stand. Nor does float64, for which the primitives have no kernels,
+except where a pattern saves digits.
 """
 
 from __future__ import annotations
@@ -25,8 +26,10 @@ PATTERNS = (
     rows.normalisation,
     rows.distributed_normalisation,
     rows.spelt_out_softmax,
+    rows.spelt_out_log_softmax,
     attention.spelt_out_attention,
 )
+FLOAT64_PATTERNS = (rows.spelt_out_log_softmax,)
 
 
 def recognise(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -34,8 +37,8 @@ def recognise(outputs: Sequence[Tensor]) -> list[Tensor]:
 
     def rule(x: Tensor) -> Tensor:
         seen.add(x)
-        if isinstance(x, Map | Call | views.Reshape) and x.size != 0 and x.dtype != FLOAT64:
-            for pattern in PATTERNS:
+        if isinstance(x, Map | Call | views.Reshape) and x.size != 0:
+            for pattern in FLOAT64_PATTERNS if x.dtype == FLOAT64 else PATTERNS:
                 if (found := pattern(x)) is not None:
                     _inherit_origins(found, x, seen)
                     return found

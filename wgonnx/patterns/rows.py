@@ -4,6 +4,7 @@ x / sqrt(mean(x*x) + epsilon)                  RMSNorm; any further factors are 
 the same of  x - mean(x)                       LayerNorm
 x*gain + (bias - mean(x)*gain)                 LayerNorm as Keras writes it
 exp(x - max(x)) / sum(exp(x - max(x)))         softmax
+x - max(x) - log(sum(exp(x - max(x))))         its logarithm
 
 JAX and Keras 3 also clamp the variance at 0 and the maximum at -inf, which changes nothing.
 """
@@ -86,12 +87,26 @@ def distributed_normalisation(y: Tensor) -> Tensor | None:
 def spelt_out_softmax(y: Tensor) -> Tensor | None:
     if not is_map(y, functions.divide) or not is_map(weights := y.sources[0], functions.exp):
         return None
-    summed, shifted = reduced(y.sources[1], functions.add), weights.sources[0]
-    if summed is None or summed[0] is not weights or not is_map(shifted, functions.subtract):
+    return _softmax(weights.sources[0], y.sources[1], logarithm=False)
+
+
+def spelt_out_log_softmax(y: Tensor) -> Tensor | None:
+    if is_map(y, functions.subtract) and is_map(log := unbroadcast(y.sources[1]), functions.log):
+        found = _softmax(y.sources[0], log.sources[0], logarithm=True)
+        return None if found is None else found.expand(y.shape)
+    return None
+
+
+def _softmax(shifted: Tensor, whole: Tensor, *, logarithm: bool) -> Tensor | None:
+    """Of `x`, if `shifted` is `x - max(x)` and `whole` is `sum(exp(shifted))`."""
+    summed = reduced(whole, functions.add)
+    if summed is None or not is_map(shifted, functions.subtract):
         return None
-    x, axes = shifted.sources[0], summed[1]
-    greatest = unclamped(shifted.sources[1], -math.inf)
-    return softmax(x, axes) if reduced(greatest, functions.maximum) == (x, axes) else None
+    (weights, axes), (x, peak) = summed, shifted.sources
+    if not is_map(weights, functions.exp) or weights.sources[0] is not shifted:
+        return None
+    is_peak = reduced(unclamped(peak, -math.inf), functions.maximum) == (x, axes)
+    return softmax(x, axes, logarithm=logarithm) if is_peak else None
 
 
 def _spread(root: Tensor) -> _Spread | None:
