@@ -31,6 +31,15 @@ def test_inverse(shape):
     check_op("Inverse", [matrices], varies={0: 0})
 
 
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [("Inverse", [(3, 4, 4)]), ("CDist", [(3, 4), (5, 4)]), ("CDist", [(3, 40), (5, 40)])],
+)
+def test_float64_keeps_its_digits(op, shapes):
+    inputs = [random(*shape, dtype=np.float64) for shape in shapes]
+    check_op(op, inputs, rtol=1e-11, atol=1e-12)
+
+
 def test_inverse_of_one_matrix_of_halves():
     check_op("Inverse", [np.float16([[0, 3], [7, 1]])], rtol=1e-3)
 
@@ -49,9 +58,10 @@ BOXES = np.float32(
         [0.9, 1, 0.2, 0.3],
         [-0.3, 0.4, 0.6, 1.4],
         [0.5, 0.5, 0.5, 0.5],
+        [np.nan, 0, np.nan, 1],
     ]
 )
-CROPPED = [random(2, 3, 8, 9), BOXES, ints(1, 0, 1, 1, 0)]
+CROPPED = [random(2, 5, 8, 9), BOXES, ints(1, 0, 1, 1, 0, 0)]
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
@@ -73,6 +83,7 @@ def test_crops_of_a_fed_size():
         np.array([0, 2**32 - 1, 5], np.uint32),
         np.array([0, -1, 2**40 + 3, -(2**63)]),
         np.float32([0, -0.0, 1.5, 1e30]),
+        np.array([0.1, -0.0, 1e300]),
     ],
     ids=lambda keys: keys.dtype.name,
 )
@@ -133,5 +144,5 @@ def test_faults(op, inputs, attributes, fault):
 
 
 def test_a_box_in_an_image_that_is_not_there():
-    inputs = [*CROPPED[:2], ints(0, 0, 2, 0, 0), ints(2, 5)]
+    inputs = [*CROPPED[:2], ints(0, 0, 2, 0, 0, 0), ints(2, 5)]
     check_refused("CropAndResize", inputs, "not in the batch", wgonnx.InputError)

@@ -40,6 +40,30 @@ def sample(x: Tensor, points: Tensor, *, taps: int = 2, padding: str = "zeros") 
     )
 
 
+def crop_regions(
+    x: Tensor, images: Tensor, boxes: Tensor, size: Sequence[Dim], *, nearest: bool, outside: float
+) -> Tensor:
+    """Box n is (y1, x1, y2, x2) in `x[images[n]]`, from 0 to 1. Returns [box, *size, channel]."""
+    _, height, width, channels = x.shape
+    (rows, columns), quads = size, dim.ceil_div(channels, 4)
+    return launch(
+        "spatial/crop.wgsl",
+        items=boxes.shape[0] * rows * columns * quads,
+        reread=["x"],
+        x=x,
+        images=images,
+        boxes=boxes,
+        y=Out([boxes.shape[0], rows, columns, channels], x.dtype),
+        nearest=nearest,
+        outside=outside,
+        height=height,
+        width=width,
+        rows=rows,
+        columns=columns,
+        quads=quads,
+    )
+
+
 def align_regions(
     x: Tensor,
     images: Tensor,

@@ -164,6 +164,12 @@ def spatial() -> Cases:
     bins = {"output_height": 2, "output_width": 3}
     yield Case("RoiAlign", [x, boxes[:, 1:], ints(0, 0)], bins)
     yield Case("MaxRoiPool", [x, boxes], {"pooled_shape": [1, 1]}, formula=formulas.region_maxima)
+    whole = [
+        np.array([[0, 0, 1, 1]], np.float32),
+        np.zeros(1, np.int32),
+        np.array([17, 6], np.int32),
+    ]
+    yield Case("com.microsoft.CropAndResize", [x, *whole], stored=[3], formula=formulas.stretched)
 
 
 @family

@@ -38,3 +38,13 @@ def region_maxima(x: Array, boxes: Array) -> list[Array]:
         for image, left, top, right, bottom in boxes.astype(int)
     ]
     return [np.stack(maxima)]
+
+
+def stretched(x: Array, boxes: Array, images: Array, size: Array) -> list[Array]:
+    """CropAndResize of one box, which is the whole of the one image."""
+    for axis, count in enumerate(size, 2):
+        pixels = np.arange(x.shape[axis])
+        places = np.linspace(0, pixels[-1], count)
+        shares = np.maximum(1 - abs(places[:, None] - pixels), 0).astype(x.dtype)
+        x = np.moveaxis(np.tensordot(shares, x, (1, axis)), 0, axis)
+    return [x]

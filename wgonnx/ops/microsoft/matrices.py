@@ -11,7 +11,7 @@ from wgonnx.ops.checks import require_floats, require_rank
 from wgonnx.ops.matrices import square_matrices
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, dim, dtypes, functions
+from wgonnx.tensor import Tensor, dim, functions
 
 FEW_FEATURES = 32
 """Up to here, distances come from differences. Beyond, a matrix product is much less work."""
@@ -19,9 +19,7 @@ FEW_FEATURES = 32
 
 @op(domain=DOMAIN)
 def Inverse(x: Tensor) -> Tensor:
-    matrices = square_matrices(x)
-    wide = matrices.cast(dtypes.FLOAT32) if dtypes.bits(x.dtype) < 32 else matrices
-    return inverse(wide).cast(x.dtype).reshape(x.shape)
+    return inverse(square_matrices(x).widened()).cast(x.dtype).reshape(x.shape)
 
 
 @op(domain=DOMAIN)
