@@ -106,8 +106,8 @@ def test_a_length_beyond_the_sequence_is_refused():
 
 
 @pytest.mark.parametrize("outputs", [2, 3])
-def test_linear_attention_over_several_runs_of_tokens(outputs):
-    tokens, depth = 150, 128
+def test_linear_attention_over_several_runs_of_tokens(family, outputs):
+    tokens, depth = 250, 125
     query, key = small(1, tokens, 2 * depth), small(1, tokens, depth) / 4
     gates = [random(1, tokens, 1, low=-0.2, high=0), random(1, tokens, 1, low=0, high=1)]
     check_node(

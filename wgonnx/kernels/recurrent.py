@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wgonnx.kernels.layout import in_quads
-from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, full, launch_all
+from wgonnx.tensor import Out, Primitive, Target, Tensor, dim, launch_all
 from wgonnx.tensor.dtypes import FLOAT32
 from wgonnx.tensor.launches import LANES
 
@@ -113,49 +113,3 @@ def _recurrence(
         width=width,
     )
     return states
-
-
-def linear_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    past: Tensor,
-    fade: Tensor,
-    rate: Tensor | None,
-    *,
-    scale: float,
-    every_state: bool,
-) -> list[Tensor]:
-    """The answers, and the states after every token or only after the last.
-
-    query: [row, token, head, reader, depth]. key and fade: [row, token, head, depth].
-    value: [row, token, head, width]. past: [row, head, depth, width].
-    rate: [row, token, head], for the delta rule.
-    """
-    rows, tokens, heads, readers, depth = query.shape
-    width, slots = value.shape[-1], tokens if every_state else 1
-    run = max(TRIPS_PER_RUN // int((depth + 2) * (readers + 3)), 1)
-    return launch_all(
-        "recurrent/linear_attention.wgsl",
-        items=rows * heads * width,
-        steps=dim.ceil_div(tokens, run),
-        reread=["query", "key"],
-        work=past.size * (readers + 3) * run,
-        query=query,
-        key=key,
-        value=value,
-        past=past,
-        fade=fade,
-        rate=full([rows, tokens, heads], 1, FLOAT32) if rate is None else rate,
-        y=Out([rows, tokens, heads, readers, width], value.dtype),
-        states=Out([rows, slots, *past.shape[1:]], past.dtype),
-        delta=rate is not None,
-        scale=scale,
-        depth=int(depth),
-        tokens=tokens,
-        readers=readers,
-        heads=heads,
-        width=width,
-        slots=slots,
-        run=run,
-    )

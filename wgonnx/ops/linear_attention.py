@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.recurrent import linear_attention
+from wgonnx.kernels.linear_attention import linear_attention
 from wgonnx.ops.checks import require_floats, require_shape
 from wgonnx.ops.registry import op
 from wgonnx.tensor import Dim, Tensor, full, functions
