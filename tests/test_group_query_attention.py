@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from prepare_support import check_prepared, shapes_of
-from support import Counting, assert_same, check, one_node, ort_oracle, parse, random
+from support import Counting, assert_same, check, kernels_of, one_node, ort_oracle, parse, random
 from wgonnx import Array, InputError, ModelError, Session
 from wgonnx.compiler import appends
 
@@ -196,7 +196,7 @@ def test_bad_nodes(past, options, fault):
 
 def layer(options="", element="float"):
     """With its lengths worked out from a mask, as ONNX Runtime's builder does it."""
-    cache = f"{element}[b, 2, past, 8]"
+    cache = f"{element}[b, 2, past, size]"
     return parse(
         f"""layer ({element}[b, n, 64] qkv, int64[b, total] mask, {cache} k, {cache} v)
             => (y, k1, v1) {{
@@ -238,6 +238,7 @@ def test_a_fixed_cache_is_written_in_place_and_no_array_changes(
         copying += made["copies"] > 0
         history.append((ours, theirs, resident(total, capacity)))
     assert copying <= 7
+    assert "softmax" not in kernels_of(session)
     for arrays, wanted, kept in history:
         for array, want in zip(arrays, wanted, strict=True):
             assert_same(array.numpy()[:, :, :kept], want[:, :, :kept])

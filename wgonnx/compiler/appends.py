@@ -22,7 +22,7 @@ from typing import Any
 
 from wgonnx.compiler.computation import Append, Computation
 from wgonnx.kernels import caches
-from wgonnx.tensor import Dim, Out, Tensor, concat, dim, dtypes, launch_all
+from wgonnx.tensor import Dim, Out, Tensor, concat, dim, dtypes, launch_all, views
 from wgonnx.tensor.core import OnBehalfOf, Rewriter, postorder
 from wgonnx.tensor.joins import Concat
 from wgonnx.tensor.leaves import Input
@@ -107,17 +107,22 @@ def in_place(work: Computation) -> Computation:
 
 def _growth(x: Tensor) -> _Growth | None:
     """How it continues an Array, if that can happen in place."""
-    match x:
-        case Concat(sources=(Input() as old, *_)):
-            growth = _Growth(x, old, x.along, old.shape[x.along])
-        case Call(
-            primitive=caches.retention, sources=(Call(sources=(Input() as old, new)) as whole,)
-        ) if new.size > 0:
-            growth = _Growth(whole, old, caches.AXIS, **whole.options, dropped=x.options["dropped"])
-        case _:
-            return None
-    writable = not old.halved or dim.multiple_of(dim.product(x.shape[growth.axis + 1 :]), 4)
-    fits = writable and not old.on_host and growth.granule > 1 and growth.runs <= MAX_RUNS
+    if isinstance(x, Concat):
+        whole: Tensor = x
+        axis, marks = x.along, {"count": x.sources[0].shape[x.along]}
+    elif isinstance(x, Call) and x.primitive is caches.retention:
+        whole = x.sources[0]
+        assert isinstance(whole, Call)
+        axis, marks = caches.AXIS, {**whole.options, "dropped": x.options["dropped"]}
+    else:
+        return None
+    start = whole.sources[0]
+    old = views.under(start, views.Reshape)  # One that only puts numbers in the place of symbols.
+    if not isinstance(old, Input) or old.on_host or old.shape != start.shape:
+        return None
+    growth = _Growth(whole, old, axis, **marks)
+    writable = not old.halved or dim.multiple_of(dim.product(x.shape[axis + 1 :]), 4)
+    fits = writable and growth.granule > 1 and growth.runs <= MAX_RUNS
     return growth if fits else None
 
 

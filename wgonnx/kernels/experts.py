@@ -14,9 +14,12 @@ from wgonnx.kernels.matmul import panels_of
 from wgonnx.kernels.quantised import Format, Panels, stacked_product
 from wgonnx.kernels.reduce import reduce, total
 from wgonnx.kernels.scan import scan, tally, true_places
-from wgonnx.tensor import Dim, Primitive, Target, Tensor, arange, dim, functions
+from wgonnx.kernels.sort import sort_keys
+from wgonnx.tensor import Dim, Out, Primitive, Target, Tensor, arange, dim, functions, launch
 from wgonnx.tensor.dtypes import INT32
 
+MAX_EXPERTS = 1 << 15
+"""`favourites` goes through them all in one loop."""
 STACK_ROWS = 32
 """The tokens of one expert that read its weights together."""
 MAX_LONE_READS = 4
@@ -40,6 +43,21 @@ class Stacks:
         if self.places is None:
             return y.reshape([count // choices, choices, width])
         return y.reshape([count, width]).take(0, self.places)
+
+
+def favourites(logits: Tensor, count: int) -> Tensor:
+    """From [token, expert], the experts with the greatest: [token, count]."""
+    tokens, width = logits.shape
+    return launch(
+        "indexing/favourites.wgsl",
+        items=logits.size,
+        work=logits.size * width,
+        keys=sort_keys(logits).squeeze(2),
+        y=Out([tokens, count], INT32),
+        width=width,
+        quads=dim.ceil_div(width, 4),
+        count=count,
+    )
 
 
 def stacked(x: Tensor, chosen: Tensor, experts: int) -> Stacks:

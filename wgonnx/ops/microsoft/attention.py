@@ -165,9 +165,11 @@ def DecoderMaskedMultiHeadAttention(
 
 def continued(cache: Tensor, new: Tensor, filled: Dim | None) -> Tensor:
     """A cache [..., positions, size] that grows, or a fixed one of which so much is `filled`."""
+    require(cache.rank == new.rank, f"the past has the shape {shape_text(cache.shape)}")
+    if cache.shape[-1] == new.shape[-1]:  # Files may leave it open, but kernels need to know it.
+        cache = cache.reshape([*cache.shape[:-1], new.shape[-1]])
     if filled is None:
         return concat([cache, new], -2)
-    require(cache.rank == new.rank, f"the past has the shape {shape_text(cache.shape)}")
     room, end = cache.shape[-2], filled + new.shape[-2]
     fault = f"past_sequence_length is {filled}, which leaves no room in a cache of {room} positions"
     require_fit(filled >= 0, f"past_sequence_length is {filled}")

@@ -77,6 +77,9 @@ class EvenLayout:
         if not step.window and count == step.past and self.length == step.capacity:
             whole = concat([past, new], 2)
             return whole, whole
+        if not step.appends:
+            whole = past.slice(2, 0, count)
+            return whole, whole.pad_to(2, step.capacity)
         whole = history(past, new, count, self.first)
         return whole, retained(whole, self._dropped(self.length) - self.first, step.capacity)
 

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from wgonnx.errors import require, require_fit
-from wgonnx.kernels.experts import stacked
+from wgonnx.kernels.experts import MAX_EXPERTS, favourites, stacked
 from wgonnx.kernels.reduce import total
 from wgonnx.kernels.rows import softmax
-from wgonnx.kernels.sort import along_rows, argsort, sort_keys
+from wgonnx.kernels.sort import along_rows
 from wgonnx.ops import activations
 from wgonnx.ops.checks import require_floats, require_rank, require_shape
 from wgonnx.ops.microsoft import DOMAIN
@@ -72,8 +72,8 @@ class _Mixture:
         """The experts of each token, and their shares in its result: both [token, k]."""
         count, logits = int(logits.shape[1]), logits.cast(FLOAT32)
         require(0 < self._k <= count, f"k is {self._k}, but there are {count} experts")
-        # Of equals the last wins, as in ONNX Runtime.
-        chosen = count - 1 - argsort(sort_keys(logits.flip(1), descending=True), self._k)
+        require(count <= MAX_EXPERTS, f"it has more than {MAX_EXPERTS:,} experts")
+        chosen = favourites(logits, self._k)
         if given is not None:
             require_shape(given, "router_weights", logits.shape)
             shares = along_rows(given.cast(FLOAT32), chosen)

@@ -194,10 +194,11 @@ def _extended(
     if past is None:
         past = full(shape, 0, new.dtype)
     # An empty past often comes with a batch of one, whatever the queries have.
-    past = past.reshape(shape) if past.size == 0 and length == 0 else past
-    require_shape(past, name, shape)
+    if length != 0:
+        require_shape(past, name, shape)
     require_same_type([past, new])
-    return layout.extended(past, new)
+    # Files may leave the past's head size open, but the kernels need to know it.
+    return layout.extended(past.reshape(shape), new)
 
 
 def _bias_for(scores: Tensor, bias: Tensor, first: Tensor | Dim) -> Tensor:
