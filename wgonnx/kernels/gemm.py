@@ -131,7 +131,7 @@ def gemv(
     """A small one takes in the elementwise work before it, and a normalisation before that."""
     arguments: dict[str, Any] = {"norm": None, **_grid(team, a, b, y), **others}
     arguments["unbaked"] += ["stretches"]
-    is_small = dim.hint(a.shape[-1] * y.shape[-1]) <= SMALL_GEMV
+    is_small = dim.hint(a.shape[0] * a.shape[-1] * y.shape[-1]) <= SMALL_GEMV
     if not (
         is_small
         and switches.is_on("fusion")
