@@ -238,6 +238,7 @@ def test_a_fixed_cache_is_written_in_place_and_no_array_changes(
         copying += made["copies"] > 0
         history.append((ours, theirs, resident(total, capacity)))
     assert copying <= 7
+    assert len(session._program.executables) == 2  # The prompt's, and the tokens'.
     assert "softmax" not in kernels_of(session)
     for arrays, wanted, kept in history:
         for array, want in zip(arrays, wanted, strict=True):

@@ -72,7 +72,9 @@ def audit(monkeypatch):
     monkeypatch.setattr(shader, "generate", generate)
 
 
-@pytest.mark.parametrize("name", ["matmul", "quantised", "convolution", "reduction", "attention"])
+@pytest.mark.parametrize(
+    "name", ["matmul", "quantised", "experts", "convolution", "reduction", "attention"]
+)
 def test_no_variant_strays(audit, retarget, name):
     retarget(family="gpu")
     outcomes = [outcome for case in FAMILIES[name]() for outcome in outcomes_of(case)]

@@ -12,9 +12,11 @@ from __future__ import annotations
 import argparse
 import statistics
 import time
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 import wgonnx
@@ -29,10 +31,11 @@ MIXTURES = [(4, 2), (16, 2), (64, 2), (64, 4), (64, 8), (64, 16)]
 def mixture(experts: int, chosen: int, width: int, bits: int) -> onnx.ModelProto:
     """With a SwiGLU of half the width."""
     rng = np.random.default_rng(0)
-    weights, inputs = {}, ["x", "logits"]
+    weights: dict[str, NDArray[Any]] = {}
+    inputs = ["x", "logits"]
     for name, (n, k) in {"up": (width, width), "down": (width, width // 2)}.items():
         if bits == 32:
-            layer = {name: rng.random((experts, n, k), np.float32) / k}
+            layer: dict[str, NDArray[Any]] = {name: rng.random((experts, n, k), np.float32) / k}
         else:
             layer = {
                 name: rng.integers(0, 256, (experts, n, k * bits // 8), np.uint8),
@@ -40,7 +43,9 @@ def mixture(experts: int, chosen: int, width: int, bits: int) -> onnx.ModelProto
             }
         weights |= layer
         inputs += [*layer, ""]
-    form = {} if bits == 32 else {"expert_weight_bits": bits, "block_size": BLOCK_SIZE}
+    form: dict[str, Any] = (
+        {} if bits == 32 else {"expert_weight_bits": bits, "block_size": BLOCK_SIZE}
+    )
     node = helper.make_node(
         "MoE" if bits == 32 else "QMoE",
         inputs,

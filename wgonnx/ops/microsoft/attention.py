@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
-
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.attention import attention
 from wgonnx.kernels.matmul import matmul
@@ -15,7 +13,7 @@ from wgonnx.ops.checks import in_range, require_rank
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.refusals import refuse_features
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Dim, Tensor, arange, concat, coordinates, where
+from wgonnx.tensor import Dim, Tensor, arange, concat, coordinates, dtypes, where
 from wgonnx.tensor.dtypes import FLOAT32, INT32
 from wgonnx.text import shape_text
 
@@ -109,7 +107,7 @@ def MultiHeadAttention(
     results = join_heads(attention(q, k, v, adjust)), *present
     if outputs < 4:
         return results
-    lowest = float(ml_dtypes.finfo(q.dtype).min)
+    lowest = dtypes.limits(q.dtype)[0]
     return *results, adjust(matmul(q, k.swap(2, 3)), lowest).cast(q.dtype)
 
 

@@ -18,7 +18,7 @@ from wgonnx.kernels.quantised import (
 from wgonnx.ops.checks import in_range, require_floats
 from wgonnx.ops.microsoft import DOMAIN
 from wgonnx.ops.registry import op
-from wgonnx.tensor import Tensor, dim, dtypes, full, where
+from wgonnx.tensor import Dim, Tensor, dim, dtypes, full, where
 from wgonnx.tensor.dtypes import FLOAT32, UINT8
 from wgonnx.tensor.views import is_arrangement
 from wgonnx.text import shape_text
@@ -114,7 +114,7 @@ def _require_format(bits: int, block_size: int) -> None:
     require(valid, f"block_size must be a power of two from 16, not {block_size}")
 
 
-def _rows(name: str, x: Tensor, rows: int, length: int) -> Tensor:
+def _rows(name: str, x: Tensor, rows: Dim, length: Dim) -> Tensor:
     require(x.size == rows * length, f"{name} should have {rows} x {length} elements")
     return x.reshape([rows, length])
 

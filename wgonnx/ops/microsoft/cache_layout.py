@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from wgonnx.errors import require, require_fit
 from wgonnx.kernels.caches import history, retained
+from wgonnx.model import MAX_ELEMENTS
 from wgonnx.tensor import (
     Dim,
     Tensor,
@@ -64,12 +65,16 @@ class EvenLayout:
         """The position of the first key that attention sees."""
         require_fit(self._before - self.first <= step.past, _MISFIT)
         require_fit(step.window or length <= step.capacity, _MISFIT)
+        require_fit(not step.is_prompt or self.start == 0, _MISFIT)
 
     def _dropped(self, length: Dim) -> Dim:
         step = self._step
         if not step.window:
             return 0
-        return dim.ceil_div(dim.maximum(length - step.past, 0), step.stride) * step.stride
+        excess = length - step.past
+        # 0 or 1. A comparison would leave a guard, and so need a new plan when the window fills.
+        is_full = (excess + MAX_ELEMENTS) // MAX_ELEMENTS
+        return dim.ceil_div(excess * is_full, step.stride) * step.stride
 
     def extended(self, past: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
         """What attention sees, and the cache for the next step."""

@@ -125,14 +125,7 @@ def GroupQueryAttention(
         scores = cap_scores(scale_scores(raw, scale or None, q), softcap)
         if attention_bias is not None:
             scores += _bias_for(scores, attention_bias, layout.first)
-        _, _, row, column = coordinates(scores.shape)
-        behind = row + (layout.start - layout.first) - column
-        allowed = behind >= 0 if causal else column + layout.first < layout.length
-        if causal and is_prompt and isinstance(layout, RaggedLayout):
-            allowed &= column < layout.length
-        if local_window_size > 0:
-            allowed &= behind < min(local_window_size, MAX_ELEMENTS)
-        return where(allowed, scores, hidden)
+        return where(_visible(scores, step, layout, causal, local_window_size), scores, hidden)
 
     if head_sink is None and smooth_softmax == 1:
         head_sink = full([num_heads], 0, FLOAT32)
@@ -140,8 +133,8 @@ def GroupQueryAttention(
         # Padding far behind a prompt has no key in its window. A NaN would reach the next layer.
         y = attention(q, k, v, adjust, zero_if_masked=local_window_size > 0, widens=True)
     else:
-        k_and_v = (x.pad_to(2, x.shape[2] + 1) for x in (k, v))
-        y = attention(q, *k_and_v, lambda raw: _with_sink(adjust(raw), head_sink), widens=True)
+        keys, values = (x.pad_to(2, x.shape[2] + 1) for x in (k, v))
+        y = attention(q, keys, values, lambda raw: _with_sink(adjust(raw), head_sink), widens=True)
     results = join_heads(v_coding.scaled(y).cast(query.dtype)), present_key, present_value
     if not qk_output:
         return results
@@ -199,6 +192,15 @@ def _extended(
     require_same_type([past, new])
     # Files may leave the past's head size open, but the kernels need to know it.
     return layout.extended(past.reshape(shape), new)
+
+
+def _visible(scores: Tensor, step: Step, layout: Layout, causal: int, window: int) -> Tensor:
+    _, _, query, key = coordinates(scores.shape)
+    behind = query + (layout.start - layout.first) - key
+    allowed = behind >= 0 if causal else key + layout.first < layout.length
+    if causal and step.is_prompt and isinstance(layout, RaggedLayout):
+        allowed &= key < layout.length
+    return allowed & (behind < min(window, MAX_ELEMENTS)) if window > 0 else allowed
 
 
 def _bias_for(scores: Tensor, bias: Tensor, first: Tensor | Dim) -> Tensor:

@@ -90,7 +90,7 @@ def _convolved(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
     x, weight = x.cast(FLOAT32), weight.cast(FLOAT32)
     count = x.shape[2] - (taps - 1) * dilation
     if taps > MAX_INLINED_TAPS and count > 0:
-        return Conv(x, weight, dilations=[dilation], group=channels)
+        return Conv(x, weight, dilations=(dilation,), group=channels)
     first, *rest = (x.slice(2, tap * dilation, count) * weight.at(2, tap) for tap in range(taps))
     return sum(rest, first)
 
