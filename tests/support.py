@@ -101,13 +101,13 @@ def check_node(op, inputs, *, oracle=ort_oracle, rtol=1e-4, atol=1e-5, **options
 reference_oracle = ReferenceEvaluator
 
 
-def in_new_process(test):
+def in_new_process(test, more_variables=dict):
     """Decorates a test with no arguments that could harm the process in which it runs."""
 
     @functools.wraps(test)
     def launch():
         code = f"from {test.__module__} import {test.__name__} as test; test.__wrapped__()"
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | more_variables()
         done = subprocess.run(
             [sys.executable, "-c", code],
             env=variables,

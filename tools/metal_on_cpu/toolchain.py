@@ -11,7 +11,7 @@ import drivers
 from drivers import SetupError, must_run
 
 HERE = Path(__file__).resolve().parent
-CACHE = drivers.CACHE / "metal"
+CACHE = drivers.CACHE.resolve() / "metal"
 CRATES = CACHE / "crates"
 TO_MSL = CACHE / "to_msl/target/debug/to_msl"
 CLANG = CACHE / "clang/bin/clang"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import itertools
 import os
@@ -13,12 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, finalize
 
 import numpy as np
 
 from wgonnx.errors import DeviceError, InputError
-from wgonnx.gpu import adapters
+from wgonnx.gpu import adapters, address_space
 from wgonnx.gpu.failures import DeviceUse
 from wgonnx.gpu.pipelines import Layout, Pipelines
 from wgonnx.gpu.queue import COPY_DST, COPY_SRC, STORAGE, UNIFORM, Queue
@@ -71,6 +70,7 @@ class Device:
         self._listing = threading.Lock()
         self.info = dict(raw.adapter.info)
         self.description = adapters.describe(self.info)
+        self._is_software = adapters.is_software(self.info)
         self.limits: dict[str, int] = dict(raw.limits)
         self.features = frozenset(raw.features)
         self.counts: Counter[str] = Counter()
@@ -78,8 +78,9 @@ class Device:
         self._steps: tuple[int, Any] = (0, None)
         with self.in_use():
             self.pipelines = Pipelines(raw, self.description, self.limits, self.counts)
-            self.queue = Queue(raw, self.pipelines, is_software=adapters.is_software(self.info))
+            self.queue = Queue(raw, self.pipelines, is_software=self._is_software)
         _wrappers[id(raw)] = self
+        finalize(self, _let_go, self.queue, self._process)
         if not self.queue.runs_shaders:
             message = f"{self.description} does not run its shaders, so its results mean nothing"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -92,12 +93,19 @@ class Device:
 
     def buffer(self, size: int, usage: int = STORAGE | COPY_SRC | COPY_DST) -> Buffer:
         size = max(16, -(-size // 16) * 16)  # An array of vec4 needs whole elements.
+        self.require_room(size)
         self.counts["buffers"] += 1
         buffer = Buffer(self.raw.create_buffer(size=size, usage=usage), size)
         self.queue.fresh_bytes += size
         with self._listing:
             self._buffers.add(buffer)
         return buffer
+
+    def require_room(self, size: int) -> None:
+        """Before the driver is asked for so many bytes, for a buffer or for an upload."""
+        is_tight = self._is_software and not address_space.has_room(size)
+        if is_tight and self.live_bytes + size > address_space.SURE_BYTES:
+            raise MemoryError
 
     def require_usable(self, buffer: Buffer) -> None:
         """Submitting work on a mapped or destroyed buffer would end the process."""
@@ -160,7 +168,7 @@ class Device:
 
     def abandon(self) -> None:
         """Never release it, since that would wait for work which may not end."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        _keep_for_ever(self)
 
     @property
     def is_inherited(self) -> bool:
@@ -244,11 +252,14 @@ def _abandon_devices() -> None:
         device.abandon()
 
 
-@atexit.register
-def _abandon_stalled_devices() -> None:
-    for device in _wrappers.values():
-        if device.queue.stalled:
-            device.abandon()
+def _let_go(queue: Queue, process: int) -> None:
+    """Before a device is released, also at exit. wgpu would wait for its work with no limit."""
+    if os.getpid() == process and not queue.drains():
+        _keep_for_ever(queue)
+
+
+def _keep_for_ever(owner: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 if hasattr(os, "register_at_fork"):

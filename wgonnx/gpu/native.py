@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,11 @@ _on_done = ffi.callback("WGPUQueueWorkDoneCallback", _land)
 def _callback_info(callback: Any, flight: Flight) -> tuple[Any, ...]:
     _waiting[ticket := _FIRST_TICKET + next(_tickets)] = flight
     return _NULL, lib.WGPUCallbackMode_AllowProcessEvents, callback, ticket, _NULL
+
+
+def _poll(device: Any) -> object:
+    # It is declared to return a word, but sets only the lowest byte.
+    return lib.wgpuDevicePoll(device, False, _NULL) & 0xFF
 
 
 class NativeEncoder(Encoder):
@@ -95,11 +101,7 @@ class NativeCalls(Calls):
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self._handle, self._queue = device._internal, device.queue._internal
-        self.poll = self._poll
-
-    def _poll(self) -> bool:
-        # It is declared to return a word, but sets only the lowest byte.
-        return bool(lib.wgpuDevicePoll(self._handle, False, _NULL) & 0xFF)
+        self.poll = partial(_poll, self._handle)
 
     def encoder(self) -> Encoder:
         return NativeEncoder(self._handle, self._queue)

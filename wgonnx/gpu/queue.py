@@ -33,6 +33,8 @@ NAP_SHARE, LONG_NAP_SECONDS, MAX_NAP_SECONDS = 1 / 32, 0.0005, 0.005
 Before a long sleep it looks whether it should stop."""
 STUCK_SECONDS = 20
 """A device that ends no submit in so much waiting is lost. Watchdogs give up much sooner."""
+GRACE_SECONDS = 0.5
+"""What a device gets before it is dropped, if a wait for it has been given up."""
 BUSY_SECONDS = 2
 """A software adapter may compile for minutes. It is not stuck while it uses so much CPU time."""
 
@@ -118,6 +120,16 @@ class Queue:
         landed, self.stalled = flight.landed or time.monotonic(), 0.0
         self.pace.note(flight.work, landed - begun, is_exact=polls > 0)
         return landed
+
+    def drains(self) -> bool:
+        """Wait for all that was submitted. False if that does not end."""
+        try:
+            if self.last is not None and self.last.landed is None:
+                with stops.Stoppable(GRACE_SECONDS if self.stalled else None):
+                    self.wait(self.last, since=0)
+        except (RuntimeError, TimeoutError, KeyboardInterrupt):
+            return False
+        return True
 
     def _note_stall(self, now: float) -> None:
         """Only time that is spent looking counts, and not that of a process which is suspended."""

@@ -105,6 +105,7 @@ class Recorder:
         self._counts["bytes written"] += raw.size
         for start in range(0, raw.size, PIECE_BYTES):
             piece = raw[start : start + PIECE_BYTES]
+            self.device.require_room(self._staged + piece.size)
             self._queue.write(buffer.raw, offset + start, piece)
             self._staged += piece.size
             if self._staged >= PIECE_BYTES:
