@@ -14,6 +14,7 @@ from support import Counting, assert_same, check, hold_budget, ort_oracle, parse
 from wgonnx import stops
 from wgonnx.compiler.trace import Tracer
 from wgonnx.gpu import pace, recorder
+from wgonnx.gpu.calls import Flight
 from wgonnx.gpu.device import default_device
 from wgonnx.gpu.queue import Queue
 
@@ -45,6 +46,14 @@ def test_a_late_look_or_a_tiny_submit_moves_no_budget():
     idle = pace.Pace()
     idle.note(1 << 20, 1e-6, is_exact=True)
     assert idle.budget == pace.Pace.budget
+
+
+def test_two_submits_that_are_seen_to_end_together_do_not_raise_the_budget(monkeypatch):
+    queue, since = default_device().queue, 0.0
+    monkeypatch.setattr(queue, "pace", pace.Pace())
+    for sent in (1.0, 1.1):
+        since = queue.wait(Flight(pace.Pace.budget, sent, passes=0, landed=2.0), since=since)
+    assert queue.pace.budget == pace.Pace.budget
 
 
 def chain(op, count, shape="4, 8"):

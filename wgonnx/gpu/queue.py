@@ -104,7 +104,8 @@ class Queue:
         return flight
 
     def wait(self, flight: Flight, *, since: float, maps: bool = False) -> float:
-        """Until it has landed. Returns when that was. It cannot have begun before `since`."""
+        """Until it has landed. It cannot have begun before `since`, which is what this returns for
+        the next. News that came before we looked may be old, and says nothing of that."""
         begun, poll, polls = max(flight.sent, since), self.calls.poll, 0
         # Another thread's poll may have taken the news of a map, and not passed it on yet.
         while flight.landed is None and not (poll() and not maps) and flight.landed is None:
@@ -119,7 +120,7 @@ class Queue:
             raise RuntimeError("a wait for the device failed")
         landed, self.stalled = flight.landed or time.monotonic(), 0.0
         self.pace.note(flight.work, landed - begun, is_exact=polls > 0)
-        return landed
+        return landed if polls else since
 
     def drains(self) -> bool:
         """Wait for all that was submitted. False if that does not end."""
