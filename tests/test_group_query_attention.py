@@ -1,5 +1,6 @@
 """GroupQueryAttention, and the caches that it keeps: growing, fixed, windowed and quantised."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -169,6 +170,30 @@ def test_a_quantised_cache(count, past, lengths, bits, mode):
         kv_cache_bit_width=bits,
     )
     check(model, feeds, atol=1e-4)
+
+
+def test_norms_and_a_float8_cache():
+    """ONNX Runtime's CPU provider has neither, so it gets what they come to."""
+    float8, gain, scale = ml_dtypes.float8_e4m3fn, random(SIZE), np.float32([0.5])
+    cache = [random(1, GROUPS, 3, SIZE, dtype=float8) for _ in "kv"]
+    options = {"k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "k_norm_epsilon": 0.5}
+    model, feeds = grouped(
+        2, 3, [5], cache=cache, extras=[*[None] * 5, scale, scale, gain, gain], **options
+    )
+    y, keys, _ = Session(model).run(feeds).values()
+
+    def normalised(x, epsilon):
+        heads = x.reshape(1, 2, -1, SIZE)
+        return (heads / np.sqrt((heads**2).mean(-1, keepdims=True) + epsilon) * gain).reshape(
+            x.shape
+        )
+
+    plain, floats = grouped(2, 3, [5], cache=[x.astype(np.float32) * scale for x in cache])
+    floats["x0"] = normalised(feeds["x0"], 1e-6)
+    for name, x in (("x1", normalised(feeds["x1"], 0.5)), ("x2", feeds["x2"])):
+        floats[name] = (x / scale).astype(float8).astype(np.float32) * scale
+    want = ort_oracle(plain).run(None, floats)
+    assert_same([y, keys], [want[0], (want[1] / scale).astype(float8)])
 
 
 @pytest.mark.parametrize(
