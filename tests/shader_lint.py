@@ -30,6 +30,31 @@ def nesting(source):
     return deepest
 
 
+def arguments(text):
+    """Those of the call whose opening bracket comes just before the text."""
+    found, depth = [""], 0
+    for letter in text:
+        depth += (letter == "(") - (letter == ")")
+        if depth < 0:
+            break
+        if letter == "," and not depth:
+            found.append("")
+        else:
+            found[-1] += letter
+    return found
+
+
+def narrows_to_bool(source):
+    """In Metal's language `a | b` is an int, which may not initialise a struct's bool."""
+    for name, body in re.findall(r"struct (\w+) \{([^}]*\bbool\b[^}]*)\}", source):
+        types = re.findall(r": *(\w+)", body)
+        for call in re.finditer(rf"\b{name}\(", source):
+            for kind, value in zip(types, arguments(source[call.end() :]), strict=False):
+                if kind == "bool" and re.search(r" [|&] ", value):
+                    return True
+    return False
+
+
 def complaints(source):
     found = [
         f"{match[0]!r}: {reason}"
@@ -38,6 +63,8 @@ def complaints(source):
     ]
     if workgroup_bytes(source) > BASELINE_LIMITS["max-compute-workgroup-storage-size"]:
         found.append("it takes more workgroup memory than WebGPU guarantees")
+    if narrows_to_bool(source):
+        found.append("Metal rejects | and & as the bool of a struct: name the value first")
     if nesting(source) > MAX_NESTING:
         found.append("its branches are nested too deeply")
     return found

@@ -27,6 +27,8 @@ from wgonnx.wgsl.workgroup import workgroup_bytes
         ("var<workgroup> sums: array<f32, 4096>;", True),
         ("var<workgroup> sums: array<f32, 4097>;", False),
         ("return x != x;", False),
+        ("struct S { n: u32, on: bool } let s = S(min(a, b), p | q);", False),
+        ("struct S { n: u32, on: bool } let s = S(min(a, b) | 1u, p || q);", True),
         ("return tanh(x);", False),
         ("return tanh_f32(x);", True),
         ("if (a) {} else {} " * 40, True),

@@ -27,7 +27,8 @@ from metal_on_cpu.translate import MODES
 
 FAMILIES = (
     "fast_maths selftest rows attention elementwise casts reductions ordering patterns halves "
-    "fused_transformers quantisation resize sampling pooling recurrent signal random ml"
+    "fused_transformers quantisation resize sampling pooling recurrent signal random ml "
+    "float64 float64_ops experts group_query_attention"
 )
 
 

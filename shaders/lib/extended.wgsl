@@ -43,13 +43,16 @@ fn abs_ext(x: Extended) -> Extended {
 }
 
 fn invalid_if(condition: bool, x: Extended) -> Extended {
-    return Extended(x.invalid | condition, x.negative, x.exponent, x.digits);
+    let invalid = x.invalid | condition;
+    return Extended(invalid, x.negative, x.exponent, x.digits);
 }
 
 fn select_ext(no: Extended, yes: Extended, choice: bool) -> Extended {
+    let invalid = (no.invalid & !choice) | (yes.invalid & choice);
+    let negative = (no.negative & !choice) | (yes.negative & choice);
     return Extended(
-        (no.invalid & !choice) | (yes.invalid & choice),
-        (no.negative & !choice) | (yes.negative & choice),
+        invalid,
+        negative,
         select(no.exponent, yes.exponent, choice),
         select(no.digits, yes.digits, choice),
     );
@@ -88,7 +91,8 @@ fn add_ext(a: Extended, b: Extended) -> Extended {
     let whole = add_64(first, select(second, negate_64(second), opposed));
     let sum = whole_ext(whole, large.exponent - 62);
     let invalid = a.invalid | b.invalid | (opposed & is_infinite_ext(small));
-    return Extended(invalid, large.negative & any(whole != vec2u()), sum.exponent, sum.digits);
+    let negative = large.negative & any(whole != vec2u());
+    return Extended(invalid, negative, sum.exponent, sum.digits);
 }
 
 fn subtract_ext(a: Extended, b: Extended) -> Extended {
@@ -109,8 +113,9 @@ fn multiply_ext(a: Extended, b: Extended) -> Extended {
     let high = product.zw | vec2u(u32(any(product.xy != vec2u())), 0u);
     let carries = is_negative_64(high);
     let clash = (is_zero_ext(a) & is_infinite_ext(b)) | (is_infinite_ext(a) & is_zero_ext(b));
+    let invalid = a.invalid | b.invalid | clash;
     return Extended(
-        a.invalid | b.invalid | clash,
+        invalid,
         a.negative != b.negative,
         a.exponent + b.exponent + i32(carries),
         select(add_64(high, high), high, carries),

@@ -68,6 +68,16 @@ def compiled(wgsl: str, mode: str, *, checked: bool) -> Kernel:
     return Kernel(ctypes.CDLL(str(library)).entry, lanes, lanes_meet)
 
 
+def complaint(wgsl: str) -> str | None:
+    """Why it does not compile, if it does not."""
+    try:
+        source = as_cpp(_output([TO_MSL, "--checked"], wgsl))
+        _output([CLANG, *FLAGS.split(), "-fsyntax-only", f"-I{HERE}/include", "-"], source)
+    except TranslationError as error:
+        return str(error)
+    return None
+
+
 def as_cpp(msl: str) -> str:
     """Rewrite what Metal's language has beyond C++, and add `entry()`, which runs one lane."""
     text = re.sub(r"\[\[.*?\]\]", "", msl)
