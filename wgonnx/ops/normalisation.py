@@ -114,7 +114,7 @@ def BatchNormalization(
     input_var: Tensor,
     *,
     epsilon: float = EPSILON,
-    momentum: float = as_attribute(0.9),
+    momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
     is_test: int = 1,
