@@ -158,7 +158,7 @@ def test_casts_between_floats_round_once(dtype):
     narrow = np.frombuffer(rng.bytes(4000 * size), dtype)
     wide = quietly(narrow.astype, np.float64)
     assert_identical(cast(narrow, np.float64), wide)
-    ties = wide / 2 + np.float64(quietly(np.nextafter, narrow, dtype(0))) / 2
+    ties = quietly(lambda: (wide + np.nextafter(narrow, dtype(0))) / 2)
     x = np.concatenate([A, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
     assert_identical(cast(x, dtype), quietly(x.astype, dtype))
 

@@ -144,7 +144,8 @@ fn asinh_ext(x: Extended) -> Extended {
 
 fn acosh_ext(x: Extended) -> Extended {
     let t = minus_one_ext(x);
-    return invalid_if(t.negative, log1p_ext(add_ext(t, sqrt_ext(multiply_ext(t, plus_one_ext(x))))));
+    let root = sqrt_ext(multiply_ext(t, plus_one_ext(x)));
+    return invalid_if(t.negative, log1p_ext(add_ext(t, root)));
 }
 
 fn atanh_ext(x: Extended) -> Extended {

@@ -173,6 +173,8 @@ fn encoded_ext(x: Extended, kept: u32, bias: i32) -> vec2u {
     let nudged = add_64(quarters, vec2u(1u + ((quarters.x >> 2u) & 1u), 0u));
     let steps = shift_left_64(vec2u(u32(exponent + bias - 1), 0u), vec2u(kept, 0u));
     let finite = add_64(steps, shift_right_u64(nudged, vec2u(2u, 0u)));
-    let special = shift_left_64(vec2u(u32(4 * bias + 2) + u32(x.invalid), 0u), vec2u(kept - 1u, 0u));
+    // A full exponent is infinity, and with the next bit NaN.
+    let top = u32(4 * bias + 2) + u32(x.invalid);
+    let special = shift_left_64(vec2u(top, 0u), vec2u(kept - 1u, 0u));
     return select(finite, special, x.invalid | (exponent > bias));
 }

@@ -49,7 +49,8 @@ fn quartered_ext(x: Extended) -> QuarteredAngle {
 fn sine_past(angle: QuarteredAngle, more: u32) -> Extended {
     let quarters = angle.quarters + more;
     let is_sine = quarters % 2u == 0u;
-    let sum = inverse_factorial_series(negate_ext(multiply_ext(angle.rest, angle.rest)), i32(is_sine), 2, 10);
+    let square = multiply_ext(angle.rest, angle.rest);
+    let sum = inverse_factorial_series(negate_ext(square), i32(is_sine), 2, 10);
     let y = multiply_ext(select_ext(two_to_the(0), angle.rest, is_sine), sum);
     return invalid_if(angle.rest.invalid, signed_ext(y, y.negative != (quarters % 4u >= 2u)));
 }

@@ -10,6 +10,9 @@
 {% macro equal(a, b) %}{{ operation("equal", "==", a, b) }}{% endmacro %}
 {% macro less(a, b) %}{{ operation("less", "<", a, b) }}{% endmacro %}
 
-{% macro negate(x) %}{{ "negate_f64(" ~ x ~ ")" if element == "float64" else "-" ~ x }}{% endmacro %}
+{% macro negate(x) -%}
+{{ "negate_f64(" ~ x ~ ")" if element == "float64" else "-" ~ x }}
+{%- endmacro %}
+
 {% macro is_nan(x) %}{{ "is_nan_f64" if element == "float64" else "is_nan" }}({{ x }}){% endmacro %}
 {% macro zero() %}{{ "vec2u()" if element == "float64" else "0.0" }}{% endmacro %}
