@@ -120,8 +120,8 @@ def test_files_as_people_save_them(folder, tmp_path, content):
     assert_close(np.load(tmp_path / "v"), unit(["cat", "déjà"]))
 
 
-def test_the_command_prints_vectors(folder, monkeypatch):
-    flags = ["-t", "ab", "-t", "c", "--pooling", "cls", "--no-normalize"]
+def test_the_command_prints_vectors(folder, tmp_path, monkeypatch):
+    flags = ["--pooling", "cls", "--no-normalize", write(tmp_path, {"a": "ab\nc"}) / "a"]
     assert_close(report("embed", folder, *flags)["vectors"], pooled(["a", "c"], "cls"))
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"ab\n\nc\n")))
     outcome = wgonnx("embed", folder, "-")
@@ -132,7 +132,6 @@ def test_the_command_prints_vectors(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("", "give either a file"),
         ("empty.txt", "empty.txt is empty"),
         ("binary.txt", "is not a text file"),
         ("absent.txt", "No such file"),

@@ -49,7 +49,9 @@ def finished(reply):
     return reply
 
 
-@pytest.mark.parametrize("layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent"])
+@pytest.mark.parametrize(
+    "layout", ["plain", "optimum", "merged", "pair", "genai", "recurrent", "sliding"]
+)
 def test_two_turns_have_the_tokens_of_onnx_runtime(tmp_path, monkeypatch, layout):
     monkeypatch.setattr(decoding, "CHUNK", 4)
     model = LanguageModel(language_folder(tmp_path, layout))
@@ -70,6 +72,15 @@ def test_a_prompt_is_read_once_however_its_reply_is_changed(model):
     other = finished(model.stream("once!!", max_tokens=3))
     assert (again.tokens, again.cached_tokens) == (first.tokens, 4)
     assert (other.tokens, other.cached_tokens) == (oracle_tokens("plain", b"once!!", 3), 4)
+
+
+def test_a_beginning_that_prompts_share_is_kept(model):
+    page = "a long page of text: "
+    replies = [
+        finished(model.stream(page + word, max_tokens=2)) for word in ("1?", "2?", "3?", "4?")
+    ]
+    assert [reply.cached_tokens for reply in replies] == [0, 0, len(page), len(page)]
+    assert replies[-1].tokens == oracle_tokens("plain", f"{page}4?".encode(), 2)
 
 
 def test_replies_may_be_interleaved(model):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable, Sequence
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _HARMLESS = "\xa0\u200c\u200d\u3000"
 """Spaces and joiners that ordinary writing needs, though Python does not call them printable."""
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(text: object) -> str:
@@ -19,11 +17,6 @@ def plain(text: object) -> str:
 
 def plain_lines(text: object) -> str:
     return "\n".join(map(plain, str(text).split("\n")))
-
-
-def plain_text(text: str) -> str:
-    """Prose or code, with its tabs and all its writing, but no other control character."""
-    return _CONTROL.sub(lambda found: plain(found[0]), text)
 
 
 def byte_size(count: int) -> str:

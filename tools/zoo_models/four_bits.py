@@ -20,8 +20,8 @@ from zoo_models.sources import Feeds
 Matrix = NDArray[np.float32]
 
 BLOCK, MIDDLE = 32, 8
-SHRINKAGE = 0.3
-"""How far to distrust correlations, which come from fewer samples than there are inputs."""
+SHRINKAGE = 0.03
+"""How far to distrust correlations, which come from few samples."""
 
 
 def in_four_bits(
@@ -59,29 +59,32 @@ def _values(
 
 def _rounded(weight: Matrix, inputs: Matrix) -> tuple[Matrix, Matrix]:
     """Levels of -8 to 7 in the shape of `weight`, and a row of scales for each block of rows."""
-    shares = _error_shares(inputs)
-    weight, levels, scales = weight.copy(), np.empty_like(weight), []
-    for start in range(0, len(weight), BLOCK):
-        stop = start + BLOCK
-        block, errors = weight[start:stop], []
-        scale = _best_scale(block, np.diag(shares)[start:stop] ** -2)
-        for row in range(start, stop):
-            levels[row] = _level(weight[row], scale)
-            errors.append((weight[row] - levels[row] * scale) / shares[row, row])
-            weight[row:stop] -= np.outer(shares[row, row:stop], errors[-1])
-        weight[stop:] -= shares[start:stop, stop:].T @ np.array(errors)
-        scales.append(scale)
-    return levels, np.array(scales)
+    moments = _moments(inputs)
+    powers = np.diag(moments).astype(np.float32)
+    starts = range(0, len(weight), BLOCK)
+    scales = np.array([_best_scale(weight[n : n + BLOCK], powers[n : n + BLOCK]) for n in starts])
+    order = np.argsort(
+        -powers
+    )  # The rows that matter most have the most others to make up for them.
+    shares = np.linalg.cholesky(np.linalg.inv(moments[order][:, order])).T.astype(np.float32)
+    rows, levels = weight[order], np.empty_like(weight)
+    for start in starts:
+        stop, errors = start + BLOCK, []
+        for n in range(start, stop):
+            scale = scales[order[n] // BLOCK]
+            level = levels[order[n]] = _level(rows[n], scale)
+            errors.append((rows[n] - level * scale) / shares[n, n])
+            rows[n:stop] -= np.outer(shares[n, n:stop], errors[-1])
+        rows[stop:] -= shares[start:stop, stop:].T @ np.array(errors)
+    return levels, scales
 
 
-def _error_shares(inputs: Matrix) -> Matrix:
-    """The upper Cholesky factor of the inverse of the inputs' second moments."""
+def _moments(inputs: Matrix) -> NDArray[np.float64]:
     # A few tokens have huge values, and would otherwise be all that counts.
-    rows = inputs / np.linalg.norm(inputs.astype(np.float64), axis=1, keepdims=True)
-    moments = rows.T @ rows
+    rows = inputs / np.linalg.norm(inputs, axis=1, keepdims=True)
+    moments = (rows.T @ rows).astype(np.float64)
     powers = np.diag(moments)
-    moments += np.diag(SHRINKAGE * (powers + np.median(powers)))
-    return np.linalg.cholesky(np.linalg.inv(moments)).T.astype(np.float32)
+    return moments + np.diag(SHRINKAGE * (powers + np.median(powers)))
 
 
 def _best_scale(block: Matrix, importance: Matrix) -> Matrix:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime as ort
+from jinja2.sandbox import SandboxedEnvironment
 from numpy.typing import NDArray
 
 from answers import Tolerance
@@ -39,17 +40,22 @@ SENTENCES = (
     "They arrived at dusk, and the boy said it had been the best day of the summer.",
 )
 
-CALIBRATION = (
-    ("system", "You answer briefly and politely."),
-    ("user", "Tell me a short story."),
-    ("assistant", " ".join(SENTENCES)),
-    ("user", "How do I add up 12, 7 and 30 in Python? List the steps."),
-    (
-        "assistant",
-        "1. Put them in a list: `numbers = [12, 7, 30]`\n2. Call `sum(numbers)`: it is 49.",
-    ),
+QUESTIONS = (
+    "Tell me a short story.",
+    "How do I add up a list of numbers in Python?",
+    "What is 12 times 7?",
+    "List some large cities of Asia.",
+    "Who wrote Hamlet, and when?",
+    "How does a fridge work?",
+    "Write an email to ask for a day off.",
+    "What should I pack for a hike?",
+    "Explain what inflation is.",
+    "Hello! How are you today?",
+    "Give me a recipe for soup.",
+    "What do whales eat?",
 )
-"""A chat that shows the quantiser what each layer's inputs are like."""
+"""A model's own answers to these show the quantiser what each layer's inputs are like."""
+CHAT_TOKENS = 160
 
 
 def build_minilm_fp16(path: Path) -> None:
@@ -69,9 +75,32 @@ def build_minilm_fused(path: Path) -> None:
 
 
 def build_smollm2_q4(path: Path) -> None:
-    turns = (f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in CALIBRATION)
-    ids = np.array([tokenizer(SMOLLM2).encode("".join(turns)).ids], np.int64)
-    onnx.save(in_four_bits(sibling("smollm2", path), partial(first_step, ids)), path)
+    onnx.save(in_four_bits(sibling("smollm2", path), sampled_chats), path)
+
+
+def sampled_chats(session: ort.InferenceSession) -> Feeds:
+    """Each row opens with the system message and a question, and the model writes the rest."""
+    template = json.loads(Path(hub_file(SMOLLM2, "tokenizer_config.json")).read_bytes())
+    render, encode = (
+        SandboxedEnvironment().from_string(template["chat_template"]).render,
+        tokenizer(SMOLLM2).encode,
+    )
+    chats = ([{"role": "user", "content": question}] for question in QUESTIONS)
+    rows = [list(encode(render(messages=m, add_generation_prompt=True)).ids) for m in chats]
+    feeds, generator = (
+        first_step(np.array([row[:1] for row in rows]), session),
+        np.random.default_rng(0),
+    )
+    pasts = [name for name in feeds if name.startswith("past_key_values")]
+    outputs = ["logits", *(name.replace("past_key_values", "present") for name in pasts)]
+    for place in range(1, CHAT_TOKENS):
+        logits, *present = session.run(outputs, feeds)
+        drawn = (logits[:, -1] + generator.gumbel(size=logits[:, -1].shape)).argmax(1)
+        for row, token in zip(rows, drawn, strict=True):
+            row += [token] * (len(row) == place)
+        ids = np.array([[row[place]] for row in rows])
+        feeds = decoder_step(ids, dict(zip(pasts, present, strict=True)))
+    return first_step(np.array(rows), session)
 
 
 def build_decoder(repo: str, path: Path) -> None:
@@ -171,7 +200,7 @@ def decoder_step(ids: NDArray[np.int64], past: Feeds) -> Feeds:
 
 def first_step(ids: NDArray[np.int64], session: ort.InferenceSession) -> Feeds:
     empty = {
-        arg.name: np.zeros((1, arg.shape[1], 0, arg.shape[3]), np.float32)
+        arg.name: np.zeros((len(ids), arg.shape[1], 0, arg.shape[3]), np.float32)
         for arg in session.get_inputs()
         if arg.name.startswith("past_key_values")
     }

@@ -78,8 +78,7 @@ def _transcribe(parser: ArgumentParser) -> None:
 
 def _embed(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", nargs="?", help="a text on each line; - reads standard input")
-    add("-t", "--text", action="append", help="a text, in place of the file; repeatable")
+    add("file", metavar="FILE", help="a text on each line; - reads standard input")
     add("--save", metavar="FILE.npy", help="write the vectors to a file, a row for each text")
     add("--prefix", metavar="TEXT", help="put before each text, as in 'query: '")
     add("--batch-size", metavar="N", type=_count, default=32, help="%(default)s by default")

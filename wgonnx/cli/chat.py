@@ -8,12 +8,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 
-from wgonnx.cli.output import complain, print_json
+from wgonnx.cli.output import complain, print_json, print_now
 from wgonnx.errors import InputError
 from wgonnx.tasks.files import decoded
 from wgonnx.tasks.language import LanguageModel
 from wgonnx.tasks.reply import Reply
-from wgonnx.text import plain_text
 
 SETTINGS = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "stop")
 GREETING = "Ctrl-C stops a reply, /clear starts again, and /exit or Ctrl-D ends the chat."
@@ -84,7 +83,7 @@ class _Chat:
         try:
             for piece in reply:
                 if not self._args.json:
-                    print(plain_text(piece), end="", flush=True)
+                    print_now(piece)
         finally:
             self._messages = [*messages, {"role": "assistant", "content": reply.text}]
             if not self._args.json:

@@ -18,12 +18,10 @@ from wgonnx.text import plain
 
 
 def run(args: Namespace) -> int:
-    if (args.file is None) == (not args.text):
-        raise InputError("give either a file with a text on each line, or texts with -t")
-    texts = args.text or _lines(args.file)
+    texts = _lines(args.file)
     target = Path(args.save).expanduser() if args.save else None
     if target:
-        check_writable(target, Path(args.file or "").expanduser())
+        check_writable(target, Path(args.file).expanduser())
     embedder = Embedder(
         args.model,
         variant=args.variant,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,18 @@ from wgonnx import text
 if TYPE_CHECKING:
     from wgonnx.model import ValueInfo
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 def complain(kind: str, message: object) -> None:
     print(f"wgonnx: {kind}: {text.plain_lines(message)}", file=sys.stderr)
+
+
+def print_now(piece: str) -> None:
+    """What a model has written. A pipe gets it as it is, and a terminal no control characters."""
+    if sys.stdout.isatty():
+        piece = _CONTROL.sub(lambda found: text.plain(found[0]), piece)
+    print(piece, end="", flush=True)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: str = "") -> None:

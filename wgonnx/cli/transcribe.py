@@ -7,10 +7,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from wgonnx.cli.files import check_writable, writing
-from wgonnx.cli.output import print_json
+from wgonnx.cli.output import print_json, print_now
 from wgonnx.tasks.transcriber import Transcriber
 from wgonnx.tasks.transcript import Segment, clock
-from wgonnx.text import plain_text
 
 
 def run(args: Namespace) -> int:
@@ -36,7 +35,7 @@ def run(args: Namespace) -> int:
         segments = []
         for segment in transcriber.stream(sound, **settings):
             segments.append(segment)
-            print(plain_text(_entry(segment, len(segments), form)), end="", flush=True)
+            print_now(_entry(segment, len(segments), form))
     if not segments:
         print("[no speech was heard]", file=sys.stderr)
     elif args.language is None:

@@ -20,6 +20,8 @@ from wgonnx.tasks.tokenizer import Tokenizer
 MAX_TOKENS = 1024
 SPELLING_CONTEXT = 8
 """How many of a text's last tokens can bear on the spelling of the next."""
+WORTH_A_STEP = 16
+"""The fewest tokens that are read apart from the rest, to keep the state after them."""
 _CONTEXT_KEYS = ("context_length", "max_position_embeddings", "n_positions", "max_seq_len")
 
 
@@ -48,7 +50,8 @@ class LanguageModel(Task):
         ends = config.get("eos_token_id"), generation.get("eos_token_id")
         self._stop_tokens = {n for end in ends for n in (end if isinstance(end, list) else [end])}
         self._stop_tokens.add(self._tokenizer.id_of(named) if named else None)
-        self._after_prompt = self._after_reply = Reading()
+        self._readings: list[Reading] = []
+        """The last call's, in order: where it began or forked, after its prompt and at its end."""
 
     @property
     def has_chat_template(self) -> bool:
@@ -90,14 +93,17 @@ class LanguageModel(Task):
             repetition_penalty=repetition_penalty,
         )
         ids = self._encode(prompt)
-        known = (self._after_reply, self._after_prompt, Reading())
-        past = next(r for r in known if r.tokens == tuple(ids[: len(r.tokens)]))
-        tokens = self._tokens(past, ids, Chooser(self._sampler, sampling, seed, ids), max_tokens)
+        shared = [(_shared(reading.tokens, ids), reading) for reading in self._readings]
+        past = next((r for count, r in reversed(shared) if count == len(r.tokens)), Reading())
+        fork = max((count for count, _ in shared), default=0)
+        tokens = self._tokens(
+            past, fork, ids, Chooser(self._sampler, sampling, seed, ids), max_tokens
+        )
         speller = Speller(self._tokenizer, ids[-SPELLING_CONTEXT:] * isinstance(prompt, str))
         return Reply(tokens, speller, stops, len(ids), len(past.tokens))
 
     def close(self) -> None:
-        self._after_prompt = self._after_reply = Reading()
+        self._readings = []
         super().close()
 
     def _encode(self, prompt: str | Messages) -> list[int]:
@@ -116,10 +122,13 @@ class LanguageModel(Task):
         return ids
 
     def _tokens(
-        self, reading: Reading, prompt: Sequence[int], choose: Chooser, most: int
+        self, reading: Reading, fork: int, prompt: Sequence[int], choose: Chooser, most: int
     ) -> Generator[int, None, Ending]:
-        # A reading is remembered only once a token has shown that the GPU made it without fault.
-        self._after_prompt = self._after_reply = Reading()
+        self._readings = [reading]
+        if len(reading.tokens) + WORTH_A_STEP <= fork < len(prompt):
+            # A state cannot be wound back, and the next prompt is likely to part here too.
+            reading = self._decoder.read(reading, prompt[len(reading.tokens) : fork])
+        kept = [reading]
         unread = prompt[len(reading.tokens) :]
         for count in range(most):
             if len(prompt) + count == self.context_length:
@@ -129,11 +138,16 @@ class LanguageModel(Task):
             reading = self._decoder.read(reading, unread)
             assert reading.scores is not None
             token = choose(reading.scores)
-            self._after_reply = reading
-            if count == 0:
-                self._after_prompt = reading
+            kept[2:] = [reading]  # Only now has a token shown that the GPU made it without fault.
+            self._readings = kept
             if token in self._stop_tokens:
                 return "stop"
             yield token
             unread = [token]
         return "max_tokens"
+
+
+def _shared(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of their common beginning."""
+    parting = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(parting, min(len(first), len(second)))

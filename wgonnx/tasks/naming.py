@@ -49,6 +49,10 @@ def locate(model: Name, variant: str | None = None, parts: Sequence[str] = ("mod
     """The file that a path or a Hub id stands for. `parts` are those that will do, best first."""
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"a model is named by a path or a Hub id, not by a {type(model).__name__}")
+    if re.match(r"https?://", os.fspath(model)):
+        raise InputError(
+            f"{model!r} is a URL. Give a path, or an id on the Hub like 'owner/model'."
+        )
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path raises for an unknown user)
     if isinstance(model, str) and _HUB_ID.fullmatch(model) and not os.path.lexists(path):
         return _chosen(open_hub(model), variant, parts)
