@@ -58,7 +58,7 @@ def test_a_folder_leads_to_one_file(tmp_path, names, variant, wanted):
         ("a.onnx b.onnx", None, "several models(.|\n)*--variant.*\n +a.onnx\n +b.onnx"),
         ("model_q4.onnx model_fp16.onnx", None, "several models"),
         (GENAI_LAYOUT, None, "several models"),
-        (WHISPER_LAYOUT, None, "several models"),
+        ("onnx/decoder_model.onnx onnx/encoder_model.onnx", None, "several models"),
         (HUB_LAYOUT, "fp16", "no variant 'fp16'(.|\n)*model_q4f16"),
     ],
 )

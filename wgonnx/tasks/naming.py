@@ -114,7 +114,6 @@ def _chosen(repository: Repository, variant: str | None, parts: Sequence[str]) -
         raise InputError(f"{repository} has no variant {variant!r}.{_choices(fitting)}")
     if found[0].part in parts:
         found = [c for c in found if c.part == found[0].part]
-    if len(found) > 1:
         found = [c for c in found if c.name == f"onnx/{found[0].part}.onnx"] or found
     if len(found) > 1:
         raise InputError(
