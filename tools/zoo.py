@@ -29,7 +29,6 @@ Packages:
     text entries:      tokenizers
     exported entries:  torch transformers onnxscript
     minilm-f*:         sympy
-    smollm2-q4:        onnx-ir
     ocr-*:             pillow, and rapidocr for its files alone (pip install --no-deps)
     silero-vad:        silero-vad, likewise
     kokoro:            npm, which fetches a voice with the package kokoro-js

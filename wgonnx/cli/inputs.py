@@ -67,9 +67,8 @@ class Feeds:
         for info in missing:
             if not info.type.startswith("tensor"):
                 raise InputError(f"cannot make up the {info.type} {info.name!r}: use --input")
-            self._add(
-                info, _made_up(info, self.sizes.guessed(info, lambda: self._bounds), generator)
-            )
+            shape = self.sizes.guessed(info, lambda: self._bounds)
+            self._add(info, _made_up(info, shape, generator))
         return [info.name for info in missing]
 
     def _learn_published_sizes(self, inputs: list[ValueInfo]) -> None:
@@ -83,9 +82,9 @@ class Feeds:
                 config = self._file.config()
                 if isinstance(side := config.get("image_size"), int):
                     self.sizes.learn(info, (1, config.get("num_channels", 3), side, side))
-        for info in states_of(inputs, "past").values():
+        for info in states_of(inputs, "past").values() if "input_ids" in self._inputs else ():
             with suppress(ModelError):
-                self.sizes.learn(info, self._empty(info).shape)
+                self.sizes.learn(info, [size or None for size in self._empty(info).shape])
 
     @cached_property
     def _bounds(self) -> Bounds:

@@ -28,10 +28,10 @@ class Sizes:
             listing = ", ".join(map(repr, dict.fromkeys(self._names))) or "none"
             raise InputError(f"--set: no input has a dimension {name!r}. They have: {listing}")
 
-    def learn(self, info: ValueInfo, shape: Sequence[int]) -> None:
+    def learn(self, info: ValueInfo, shape: Sequence[int | None]) -> None:
         if info.shape is not None and len(info.shape) == len(shape):
             for name, size in zip(info.shape, shape, strict=True):
-                if isinstance(name, str):
+                if isinstance(name, str) and size is not None:
                     self._known.setdefault(name, size)
 
     def applied(self, info: ValueInfo) -> ValueInfo:

@@ -104,7 +104,7 @@ class _Online(Repository):
                 "the Hugging Face Hub has no such model.\n"
                 "  Check the spelling. For a private model, run `hf auth login`."
             )
-        if isinstance(error, errors.HfHubHTTPError):
+        if isinstance(error, errors.HfHubHTTPError) and error.response is not None:
             return f"the Hugging Face Hub answers with status {error.response.status_code}"
         if isinstance(error, errors.OfflineModeIsEnabled):
             return "it is not in the cache of the Hugging Face Hub, and HF_HUB_OFFLINE is set"
