@@ -8,6 +8,7 @@ from wgonnx.wgsl.workgroup import workgroup_bytes
 FORBIDDEN = {
     r"\bvar\s+\w+\s*:[^=;]*;": "in a loop, a var with no initialiser keeps its last value",
     r"\b(\w+)\s*!=\s*\1\s*[;),]": "drivers fold x != x to false: use is_nan",
+    r"(?s)(dot4[IU]8Packed)(?=[^}]*\1)": "Metal rejects two that share an operand: wrap it",
     r"\b(tanh|sinh|cosh|asin|acos|atan|atan2|tan|pow|quantizeToF16)\(": (
         "this built-in is wrong on some driver: use the one in shaders/lib"
     ),

@@ -29,6 +29,7 @@ from wgonnx.wgsl.workgroup import workgroup_bytes
         ("return x != x;", False),
         ("struct S { n: u32, on: bool } let s = S(min(a, b), p | q);", False),
         ("struct S { n: u32, on: bool } let s = S(min(a, b) | 1u, p || q);", True),
+        ("return dot4I8Packed(a, b) + dot4I8Packed(a, c);", False),
         ("return tanh(x);", False),
         ("return tanh_f32(x);", True),
         ("if (a) {} else {} " * 40, True),

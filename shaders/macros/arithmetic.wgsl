@@ -5,9 +5,10 @@ alias Loaded = vec4<{{ element }}>;
 // Each word holds four signed bytes, which follow one another along K.
 alias Cell = vec4u;
 alias Sum = vec4i;
+// For Metal, naga declares an operand anew at each call, so two calls cannot share one.
+fn dot_bytes(a: u32, b: u32) -> i32 { return dot4I8Packed(a, b); }
 fn multiply_add(a: u32, b: Cell, sum: Sum) -> Sum {
-    let low = vec2(dot4I8Packed(a, b.x), dot4I8Packed(a, b.y));
-    return sum + vec4(low, dot4I8Packed(a, b.z), dot4I8Packed(a, b.w));
+    return sum + vec4(dot_bytes(a, b.x), dot_bytes(a, b.y), dot_bytes(a, b.z), dot_bytes(a, b.w));
 }
 {% elif arithmetic == "halves" %}
 alias Cell = vec4<f16>;

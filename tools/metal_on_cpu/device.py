@@ -95,6 +95,9 @@ class Queue:
     def write_buffer(self, buffer: Buffer, offset: int, data: Any) -> None:
         buffer.data[offset : offset + data.size] = data
 
+    def read_buffer(self, buffer: Buffer, offset: int = 0, size: int | None = None) -> memoryview:
+        return buffer.data[offset:][:size].copy().data
+
     def submit(self, encoders: list[Encoder]) -> None:
         with _running:
             for encoder in encoders:

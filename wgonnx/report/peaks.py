@@ -34,11 +34,13 @@ def arithmetic(kind: str, rounds: int = ROUNDS) -> float | None:
         return None
     element, update = MULTIPLY_ADDS[kind]
     sums = [f"sum{n}" for n in range(CHAINS)]
+    # Each in a block, since for Metal naga declares the operands of a packed dot at each call.
+    updates = " ".join(f"{{ {name} = {update.format(sum=name)}; }}" for name in sums)
     body = f"""
     let factor = data[id.x];
     {" ".join(f"var {name} = factor + {n};" for n, name in enumerate(sums))}
     for (var trip = 0u; trip < {TRIPS // UNROLLED}u; trip++) {{
-        {" ".join(f"{name} = {update.format(sum=name)};" for name in sums) * UNROLLED}
+        {updates * UNROLLED}
     }}
     data[id.x] = {" * ".join(sums)};"""
     count = SOFTWARE_INVOCATIONS if is_software(device.info) else GPU_INVOCATIONS
