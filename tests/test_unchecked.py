@@ -8,12 +8,12 @@ import pytest
 
 import wgonnx
 from support import assert_same, check_node, one_node, ort_oracle, parse, random
+from wgonnx.compiler import generate
 from wgonnx.gpu import shortcuts
 from wgonnx.gpu.device import open_device
 from wgonnx.selftest.families import FAMILIES
 from wgonnx.selftest.runner import outcomes_of
 from wgonnx.wgsl import shader
-from wgonnx.wgsl.bindings import Bindings
 from wgonnx.wgsl.body import Body
 from wgonnx.wgsl.unrolling import unrolled
 
@@ -36,40 +36,35 @@ def audited(text, array, count):
     return text
 
 
-class AuditedBindings(Bindings):
-    """Holds each index against its tensor's size, which is often far less than its buffer's."""
-
-    def text(self):
-        counts = {}
-        for storage, binding in self.buffers.items():
-            cell = max(4, storage.bits // 8) * (binding.words if binding.is_wide else 1)
-            counts[f"{binding.name}_0"] = self.word((storage.bytes + cell - 1) // cell, storage)
-        report = f"fn report() {{ if (strayed) {{ raise_fault({self.word(FAULT)}, vec3u()); }} }}"
-        text = super().text()
-        for array, count in counts.items():
-            text = audited(text, array, count)
-        return "\n".join([text, AUDITED, report])
-
-
 @pytest.fixture
 def audit(monkeypatch):
     """An index out of range, in a buffer or in workgroup memory, makes the run fail."""
-    plain = shader.generate
+    plain_entry, plain_finish = shader._entry_point, generate.finish
 
-    def generate(dispatch, storages):
-        if not dispatch.kernel.in_range:
-            return plain(dispatch, storages)
-        text = dispatch.rendered.text
-        for array, count in re.findall(r"var<workgroup> (\w+): array<.*, ([^,]+)>;", text):
+    def entry_point(kernel, rendered, bindings, **options):
+        """Each index is held against its tensor's size, which is often far below its buffer's."""
+        entry = plain_entry(kernel, rendered, bindings, **options)
+        if not kernel.in_range:
+            return entry
+        lines = [AUDITED]
+        for storage, binding in bindings.buffers.items():
+            cell = max(4, storage.bits // 8) * (binding.words if binding.is_wide else 1)
+            count = bindings.word((storage.bytes + cell - 1) // cell, storage)
+            lines.append(f"fn cells_of_{binding.name}_0() -> u32 {{ return {count}; }}")
+        report = f"if (strayed) {{ raise_fault({bindings.word(FAULT)}, vec3u()); }} }}"
+        return "\n".join([*lines, entry[:-1] + report])
+
+    def with_audits(made):
+        text = made.source
+        arrays = {array: f"cells_of_{array}()" for array in re.findall(r"fn cells_of_(\w+)", text)}
+        if arrays:
+            arrays.update(re.findall(r"var<workgroup> (\w+): array<.*, ([^,]+)>;", text))
+        for array, count in arrays.items():
             text = audited(text, array, count)
-        with monkeypatch.context() as patch:
-            patch.setattr(shader, "Bindings", AuditedBindings)
-            rendered = replace(dispatch.rendered, text=text)
-            made = plain(replace(dispatch, rendered=rendered), storages)
-        entry = made.entry_points[0]
-        return replace(made, source=made.source.replace(entry, entry[:-1] + "report(); }"))
+        return replace(made, source=text)
 
-    monkeypatch.setattr(shader, "generate", generate)
+    monkeypatch.setattr(shader, "_entry_point", entry_point)
+    monkeypatch.setattr(generate, "finish", lambda alike: [*map(with_audits, plain_finish(alike))])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from wgonnx import stops
 from wgonnx.compiler.fuse import Schedule
@@ -60,13 +61,15 @@ def _form(dispatch: Dispatch, storages: Mapping[Tensor, Storage]) -> tuple[Hasha
     def number(x: Tensor) -> int:
         return numbers.setdefault(x, len(numbers))
 
-    work = [(number(x), type(x), _details(x), *map(number, x.sources)) for x in (*inlined, *opened)]
+    work: list[Any] = [
+        (number(x), type(x), _details(x), *map(number, x.sources)) for x in (*inlined, *opened)
+    ]
     ends = [*map(number, dispatch.inputs.values()), *(number(x.value) for x in outputs)]
     ends += [number(x.result) for x in outputs]
     homes = [bound.setdefault(storages[x], len(bound)) if x in storages else None for x in numbers]
     layouts = [(s.tensor.shape, s.tensor.dtype, s.packed, s.parts) for s in bound]
     types = [(x.shape, x.dtype) for x in numbers]
-    parts = work, ends, homes, layouts, types
+    parts: list[list[Any]] = [work, ends, homes, layouts, types]
     return (dispatch.kernel, *map(tuple, parts)), list(bound)
 
 

@@ -23,6 +23,8 @@ _NULL = ffi.NULL
 _set_pipeline = lib.wgpuComputePassEncoderSetPipeline
 _set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
 _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+# It is declared to return a word, but sets only the lowest byte.
+_poll = ffi.cast("uint8_t (*)(WGPUDevice, WGPUBool, void *)", lib.wgpuDevicePoll)
 _NO_OFFSETS = ffi.new("uint32_t []", 1)
 
 _waiting: dict[Any, Flight] = {}
@@ -43,11 +45,6 @@ _on_done = ffi.callback("WGPUQueueWorkDoneCallback", _land)
 def _callback_info(callback: Any, flight: Flight) -> tuple[Any, ...]:
     _waiting[ticket := _FIRST_TICKET + next(_tickets)] = flight
     return _NULL, lib.WGPUCallbackMode_AllowProcessEvents, callback, ticket, _NULL
-
-
-def _poll(device: Any) -> object:
-    # It is declared to return a word, but sets only the lowest byte.
-    return lib.wgpuDevicePoll(device, False, _NULL) & 0xFF
 
 
 class NativeEncoder(Encoder):
@@ -101,7 +98,7 @@ class NativeCalls(Calls):
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self._handle, self._queue = device._internal, device.queue._internal
-        self.poll = partial(_poll, self._handle)
+        self.poll = partial(_poll, self._handle, False, _NULL)
 
     def encoder(self) -> Encoder:
         return NativeEncoder(self._handle, self._queue)

@@ -108,6 +108,9 @@ class Path:
         """The rank of a tensor, or the length of a shape, where nothing says what it is."""
         raise TooOpenError
 
+    def signs(self, expr: Expr) -> frozenset[int]:
+        return frozenset()
+
     def hint(self, expr: Expr) -> int:
         low, high = self.facts.bounds(expr)
         return int(min(max(low, 1), high))
