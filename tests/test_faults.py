@@ -81,6 +81,15 @@ def test_a_token_id_past_the_table_names_the_node_and_the_id():
         assert_right(session, model, ids(3))
 
 
+def test_a_fault_flag_that_is_kept_for_later_takes_no_new_buffer():
+    session = wgonnx.Session(embedding())
+    for _ in range(3):
+        with Counting() as made:
+            kept = session.run(ids(3), keep=True)
+        kept.pop("y").numpy()
+    assert made["buffers"] == 0
+
+
 def test_a_timeout_stops_an_endless_loop():
     session = wgonnx.Session(counting_loop())
     with pytest.raises(TimeoutError, match=r"timeout of 0\.3 s") as caught:

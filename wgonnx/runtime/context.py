@@ -27,8 +27,8 @@ class Context:
     @classmethod
     def open(cls, device: Device, target: Target) -> Context:
         options = Options(target, switches.from_environment(), os.getenv("WGONNX_POISON") == "1")
-        parts = FaultTracker(device), ScratchPool(device, target.max_binding_bytes), WeightCache()
-        return cls(options, Recorder(device), *parts)
+        pool = ScratchPool(device, target.max_binding_bytes)
+        return cls(options, Recorder(device), FaultTracker(pool), pool, WeightCache())
 
     @cached_property
     def transfers(self) -> Transfers:

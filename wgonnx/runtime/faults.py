@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wgonnx.errors import InputError
-from wgonnx.gpu.device import Buffer, Device
+from wgonnx.gpu.device import Buffer
 from wgonnx.gpu.recorder import Recorder
+from wgonnx.runtime.pool import ScratchPool
+from wgonnx.runtime.ring import Ring
+from wgonnx.runtime.values import Lease
 from wgonnx.tensor import dtypes
 from wgonnx.wgsl.bindings import FAULT_WORDS
 
@@ -24,14 +27,15 @@ RECORD_BYTES = 4 * len(FAULT_WORDS)
 class FaultRecord:
     """The flag as a run left it, where that run did not wait to see it."""
 
-    flag: Buffer | None
+    flag: Lease | None
     """None once it has been seen to be down."""
     messages: dict[str, int]
 
 
 class FaultTracker:
-    def __init__(self, device: Device) -> None:
-        self.flag = device.buffer(RECORD_BYTES)
+    def __init__(self, pool: ScratchPool) -> None:
+        self.flag = pool.device.buffer(RECORD_BYTES)
+        self._copies = Ring(pool)
         self._may_be_raised = False
         self._messages: dict[str, int] = {}
         self._unchecked: list[FaultRecord] = []
@@ -57,10 +61,12 @@ class FaultTracker:
         if not (self._may_be_raised or self._unchecked):
             recorder.read(requests)
             return
-        records = self._unchecked + [FaultRecord(self.flag, self._messages)] * self._may_be_raised
+        own = FaultRecord(Lease((self.flag,)), self._messages)
+        records = self._unchecked + [own] * self._may_be_raised
         table = np.zeros((len(records), len(FAULT_WORDS)), np.uint32)
-        flags = [(r.flag, x) for r, x in zip(records, table.view(np.uint8), strict=True) if r.flag]
-        recorder.read([*requests, *flags])
+        leases = [record.flag for record in records]  # Another thread may let go of them.
+        rows = zip(leases, table.view(np.uint8), strict=True)
+        recorder.read([*requests, *((lease.buffers[0], row) for lease, row in rows if lease)])
         for record, row in zip(records, table.tolist(), strict=True):
             if (words := dict(zip(FAULT_WORDS, row, strict=True)))["raised"]:
                 value = dtypes.wrapped([words["high"] << 32 | words["low"]], dtypes.INT64).item()
@@ -82,8 +88,8 @@ class FaultTracker:
         if len(self._unchecked) >= MAX_UNCHECKED_RUNS:
             self.check(recorder)
         if self._may_be_raised:
-            copy = recorder.device.buffer(RECORD_BYTES)
-            recorder.copy(self.flag, 0, copy, 0, RECORD_BYTES)
+            copy = self._copies.take([RECORD_BYTES])
+            recorder.copy(self.flag, 0, copy.buffers[0], 0, RECORD_BYTES)
             recorder.clear(self.flag)
             self._unchecked.append(FaultRecord(copy, self._messages))
         recorder.submit()
