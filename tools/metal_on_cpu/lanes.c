@@ -13,7 +13,7 @@ typedef struct {
     unsigned columns, rows, lanes, x, y, z, lane;
 } Place;
 
-Place place;
+Place cpu_place;
 
 // Out of the shader compiler's sight, as a GPU's instructions are.
 float gpu_exp2(float x) { return exp2f(x); }
@@ -38,17 +38,17 @@ static void *tops[MAX_LANES];  // Null once the lane has ended.
 static void *scheduler;
 static void (*shader)(void);
 
-void await_other_lanes(void) { switch_stack(&tops[place.lane], scheduler); }
+void await_other_lanes(void) { switch_stack(&tops[cpu_place.lane], scheduler); }
 
 static void live(void) {
     void *unused;
     shader();
-    tops[place.lane] = 0;
+    tops[cpu_place.lane] = 0;
     switch_stack(&unused, scheduler);
 }
 
 static void run_as_fibres(void) {
-    for (unsigned lane = 0; lane < place.lanes; lane++) {
+    for (unsigned lane = 0; lane < cpu_place.lanes; lane++) {
         // Staggered, or all the stacks' tops would compete for the same lines of the cache.
         void **top = (void **)(stacks[lane] + STACK_BYTES - 64 * (lane % 32 + 1)) - 2;
         *top = live;
@@ -56,9 +56,9 @@ static void run_as_fibres(void) {
     }
     for (int any_alive = 1; any_alive;) {
         any_alive = 0;
-        for (place.lane = place.lanes; place.lane--;) {
-            if (tops[place.lane]) {
-                switch_stack(&scheduler, tops[place.lane]);
+        for (cpu_place.lane = cpu_place.lanes; cpu_place.lane--;) {
+            if (tops[cpu_place.lane]) {
+                switch_stack(&scheduler, tops[cpu_place.lane]);
                 any_alive = 1;
             }
         }
@@ -71,13 +71,13 @@ void dispatch(void (*entry)(void), void **buffers, unsigned *sizes, unsigned col
     unsigned float_mode = _mm_getcsr();
     _mm_setcsr(float_mode | FLUSH_DENORMALS);
     shader = entry;
-    place = (Place){buffers, sizes, columns, rows, lanes};
-    for (place.y = rows; place.y--;) {
-        for (place.x = columns; place.x--;) {
+    cpu_place = (Place){buffers, sizes, columns, rows, lanes};
+    for (cpu_place.y = rows; cpu_place.y--;) {
+        for (cpu_place.x = columns; cpu_place.x--;) {
             if (lanes_meet) {
                 run_as_fibres();
             } else {
-                for (place.lane = lanes; place.lane--;) entry();
+                for (cpu_place.lane = lanes; cpu_place.lane--;) entry();
             }
         }
     }

@@ -30,11 +30,13 @@ FLAGS = (
 )
 LINK_FLAGS = "-x ir -w -O1 -Xclang -disable-llvm-passes -ffp-contract=off -nostdlib -shared -fPIC"
 BUILT_INS = {
-    "threadgroup_position_in_grid": "metal::uint3(place.x, place.y, place.z)",
-    "threadgroups_per_grid": "metal::uint3(place.columns, place.rows, 1)",
-    "thread_position_in_grid": "metal::uint3(place.x * place.lanes + place.lane, place.y, 0)",
-    "thread_index_in_threadgroup": "place.lane",
-    "thread_index_in_simdgroup": "place.lane % metal::SIMD_WIDTH",
+    "threadgroup_position_in_grid": "metal::uint3(cpu_place.x, cpu_place.y, cpu_place.z)",
+    "threadgroups_per_grid": "metal::uint3(cpu_place.columns, cpu_place.rows, 1)",
+    "thread_position_in_grid": (
+        "metal::uint3(cpu_place.x * cpu_place.lanes + cpu_place.lane, cpu_place.y, 0)"
+    ),
+    "thread_index_in_threadgroup": "cpu_place.lane",
+    "thread_index_in_simdgroup": "cpu_place.lane % metal::SIMD_WIDTH",
     "threads_per_simdgroup": "metal::SIMD_WIDTH",
 }
 
@@ -104,14 +106,14 @@ def _entry(msl: str) -> str:
             lines.append(f"_mslBufferSizes {name};")
             for field, slot in re.findall(r"// (size\d+) is of buffer\((\d+)\)", msl):
                 if f"uint {field};" in msl:
-                    lines.append(f"{name}.{field} = place.sizes[{slot}];")
+                    lines.append(f"{name}.{field} = cpu_place.sizes[{slot}];")
         elif kind.startswith("threadgroup"):
             lines.append(f"static {kind} {name};")
         elif attribute in BUILT_INS:
             lines.append(f"{kind} {name} = {BUILT_INS[attribute]};")
         else:
             slot = attribute.removeprefix("buffer")
-            lines.append(f"auto &{name} = *({kind} *)place.buffers[{slot}];")
+            lines.append(f"auto &{name} = *({kind} *)cpu_place.buffers[{slot}];")
         arguments.append(name)
     lines.append(f"{signature[1]}({', '.join(arguments)});")
     return "\n    ".join(['extern "C" void entry() {', *lines]) + "\n}\n"
