@@ -84,7 +84,7 @@ def _moments(inputs: Matrix) -> NDArray[np.float64]:
     rows = inputs / np.linalg.norm(inputs, axis=1, keepdims=True)
     moments = (rows.T @ rows).astype(np.float64)
     powers = np.diag(moments)
-    return moments + np.diag(SHRINKAGE * (powers + np.median(powers)))
+    return np.asarray(moments + np.diag(SHRINKAGE * (powers + np.median(powers))))
 
 
 def _best_scale(block: Matrix, importance: Matrix) -> Matrix:
