@@ -120,6 +120,14 @@ def test_files_as_people_save_them(folder, tmp_path, content):
     assert_close(np.load(tmp_path / "v"), unit(["cat", "déjà"]))
 
 
+@pytest.mark.parametrize(("encoding", "warns"), [("cp1251", True), ("utf-16", False)])
+def test_a_guess_at_the_encoding_is_told(folder, tmp_path, encoding, warns):
+    (tmp_path / "a.txt").write_text("кот", encoding=encoding)
+    outcome = wgonnx("embed", folder, tmp_path / "a.txt")
+    assert outcome.status == 0
+    assert ("was read as Windows-1252" in outcome.err) == warns
+
+
 def test_the_command_prints_vectors(folder, tmp_path, monkeypatch):
     flags = ["--pooling", "cls", "--no-normalize", write(tmp_path, {"a": "ab\nc"}) / "a"]
     assert_close(report("embed", folder, *flags)["vectors"], pooled(["a", "c"], "cls"))

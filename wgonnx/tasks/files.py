@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import importlib
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,14 @@ def decoded(data: bytes, source: object) -> str:
     try:
         content = data.decode(encoding)
     except UnicodeDecodeError:
-        content = data.decode("cp1252", errors="replace")
+        encoding, content = "cp1252", data.decode("cp1252", errors="replace")
     if "\0" in content:
         raise InputError(
             f"{source} is not a text file, or is in an unknown encoding: save as UTF-8"
         )
+    if encoding == "cp1252":
+        message = f"{source} is not UTF-8, and was read as Windows-1252: save as UTF-8 to be sure"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     return content.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
