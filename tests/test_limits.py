@@ -288,7 +288,7 @@ def test_buffers_are_shared_when_more_are_alive_than_are_searched(monkeypatch):
 def test_a_size_may_have_thousands_of_terms():
     guards = Guards()
     total = dim.total(guards.symbol("n", 2) for _ in range(5000))
-    assert guards.checker().evaluator([total])(*range(5000)) == [sum(range(5000))]
+    assert guards.checker().evaluator([total])(*range(5000)) == (sum(range(5000)),)
 
 
 def test_a_sequence_built_node_by_node_costs_in_proportion():

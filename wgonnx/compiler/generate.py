@@ -41,6 +41,7 @@ def generate(schedule: Schedule, _: Target) -> Shaders:
         shaders.update(zip(group, finish(list(group.values())), strict=True))
     steps = []
     for dispatch, twin in twins.items():
+        stops.check()
         mine = dict(zip(forms[twin][1], forms[dispatch][1], strict=True))
         buffers = tuple((mine[storage], writes) for storage, writes in shaders[twin].buffers)
         steps.append((dispatch, replace(shaders[twin], buffers=buffers)))

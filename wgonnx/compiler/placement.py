@@ -89,6 +89,7 @@ class Placement:
         inline_anyway = on_scores | _cheap(self.order).keys() | _scalars(self.order)
         reread: set[Tensor] = set()
         for x in reversed(self.order):
+            stops.check()
             if x not in self._owner:
                 continue
             owner = self._owner[x]

@@ -58,14 +58,12 @@ _look = attrgetter("dtype", "shape", "labels", "form")
 
 def looks_of(values: Iterable[Any], leaves: list[Any]) -> list[Any]:
     """All that a signature is made from. Adds the values that are arguments to `leaves`."""
-    looks: list[Any] = []
-    for x in values:
-        if x is None or type(x) is Fixed:
-            looks.append(x)
-        elif type(x) is list:
-            looks.append(looks_of(x, leaves))
-        else:
-            looks.append(_look(x))
+    looks = list(values)
+    for place, x in enumerate(looks):
+        if type(x) is list:
+            looks[place] = looks_of(x, leaves)
+        elif x is not None and type(x) is not Fixed:
+            looks[place] = _look(x)
             leaves.append(x)
     return looks
 
