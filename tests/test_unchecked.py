@@ -1,5 +1,7 @@
 """Shaders that run without wgpu's checks keep their own indices in range."""
 
+import ast
+import gc
 import re
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from wgonnx.selftest.families import FAMILIES
 from wgonnx.selftest.runner import outcomes_of
 from wgonnx.wgsl import shader
 from wgonnx.wgsl.body import Body
+from wgonnx.wgsl.constants import value_of
 from wgonnx.wgsl.unrolling import unrolled
 
 FAULT = "a kernel has strayed"
@@ -114,3 +117,21 @@ def test_unrolling():
     assert unrolled(f"const N = 4u; {loops} if (a > b) {{ f(); }} }} }} end") == (
         f"const N = 4u; {{ const a = 0u;{once} {{ const a = 1u;{once} end"
     )
+
+
+def test_constants_are_worked_out_while_other_code_parses_python():
+    """A collection may run a finaliser, or let another thread in, at any allocation."""
+
+    def interrupt(*_):
+        ast.parse("1")
+
+    definitions = {"LANES": "64u", "ACROSS": "1 + 2i", "DOWN": "LANES / ACROSS"}
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(interrupt)
+    gc.set_threshold(1)
+    try:
+        assert value_of("2u * (DOWN - 1u) / ACROSS", definitions) == 13
+        assert value_of("LANES / 3u * 3u", definitions) == 63
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(interrupt)

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import operator
 import re
 
 _DEFINITION = re.compile(r"\b(?:const|alias)\s+(\w+)\s*(?::\s*\w+\s*)?=\s*([^;]+);")
-_OPERATORS = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-}
+_SUFFIX = re.compile(r"(?<=\d)[ui]\b")
+_NAME = re.compile(r"\b[^\W\d]\w*")
 
 
 def definitions_in(source: str) -> dict[str, str]:
@@ -21,16 +15,9 @@ def definitions_in(source: str) -> dict[str, str]:
 
 
 def value_of(text: str, definitions: dict[str, str]) -> int:
-    """Evaluate a constant expression. Without its suffixes, it parses as Python."""
+    """Evaluate a constant expression. With numbers for all its names, it is Python's arithmetic.
 
-    def of(node: ast.expr) -> int:
-        match node:
-            case ast.Constant(value=int(number)):
-                return number
-            case ast.Name(id=name):
-                return value_of(definitions[name], definitions)
-            case ast.BinOp(left=left, op=op, right=right):
-                return int(_OPERATORS[type(op)](of(left), of(right)))
-        raise AssertionError(f"cannot work out {text}")
-
-    return of(ast.parse(re.sub(r"\b(\d+)[ui]\b", r"\1", text).strip(), mode="eval").body)
+    `ast.parse` will not do: in Python 3.11.7 it fails if another thread parses meanwhile.
+    """
+    numbers = _NAME.sub(lambda name: f"({value_of(definitions[name[0]], definitions)})", text)
+    return int(eval(f"({_SUFFIX.sub('', numbers).replace('/', '//')})", {"__builtins__": {}}))
