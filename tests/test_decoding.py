@@ -5,7 +5,9 @@ import pytest
 
 from support import Counting, assert_same, ort_oracle, parse, random
 from wgonnx import Session
+from wgonnx.gpu.device import default_device
 from wgonnx.runtime.faults import RECORD_BYTES
+from wgonnx.runtime.target import target_of
 
 LAYERS, WIDTH, WORDS, POSITIONS = 2, 64, 50, 128
 SLOTS = [f"{kind}{layer}" for layer in range(LAYERS) for kind in ("key", "value")]
@@ -130,7 +132,10 @@ def test_a_step_replays_and_moves_only_tokens_and_logits(family, fused, monkeypa
     _, *later = steps
     assert sum(step["pipelines"] > 0 for step in later) <= 2
     assert sum(step["bind groups"] > 0 for step in later) <= 4
-    assert max(step["dispatches"] for step in later) <= DISPATCHES_PER_LAYER[family] * LAYERS + 6
+    # With only eight bindings, attention has none left for the tables that rotate its query.
+    rotation = not fused and target_of(default_device()).max_bindings == 8
+    per_layer = DISPATCHES_PER_LAYER[family] + rotation
+    assert max(step["dispatches"] for step in later) <= per_layer * LAYERS + 6
     for step in later[1:]:
         assert (step["readbacks"], step["copies"]) == (1, 2)  # The logits and the fault flag.
         assert step["bytes read"] == 4 * WORDS + RECORD_BYTES

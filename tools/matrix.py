@@ -5,6 +5,7 @@
     baseline       WebGPU's default limits and no optional feature
     gpu-kernels    the kernels meant for real GPUs
     cpu-kernels    the kernels meant for software adapters
+    checked        with all of wgpu's index checks and loop counters
     poison         pooled buffers filled with NaN before each run, as the tests have it by default
     no-poison      without that, as users have it
     opengl         the OpenGL back end, which must be there already
