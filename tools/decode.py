@@ -5,6 +5,7 @@
 A MODEL_DIR is a decoder written by zoo.py, whose second data set is the prompt. Every engine
 keeps its cache on the device: wgonnx with `keep`, and ONNX Runtime with IO bindings. Its tokens
 must be those of ONNX Runtime's CPU provider. The first pass compiles; the others are timed.
+The engines take turns at each token, so a drift in the machine's speed cancels out of the ratio.
 
 The engine `task` is wgonnx.LanguageModel's decoder and sampler, in the place of this file's loop.
 """
@@ -16,8 +17,9 @@ import statistics
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -50,42 +52,47 @@ def step_of(engine: str, model: Path) -> Step:
     return step
 
 
-def decode(step: Step, prompt: Feeds, count: int) -> tuple[list[int], list[float]]:
-    """The next `count` tokens, and the seconds that each took."""
+def decode(step: Step, prompt: Feeds) -> Iterator[int]:
     cache = {name: value for name, value in prompt.items() if name.startswith(PAST)}
     ids, seen = prompt["input_ids"], 0
-    tokens, seconds = [], []
-    for _ in range(count):
-        start, total = time.perf_counter(), seen + ids.shape[1]
+    while True:
+        total = seen + ids.shape[1]
         feeds = {
             "input_ids": ids,
             "attention_mask": np.ones((1, total), np.int64),
             "position_ids": np.arange(seen, total, dtype=np.int64)[None],
         }
         logits, cache = step(feeds, cache)
-        tokens.append(int(logits[0, -1].argmax()))
-        ids, seen = np.array([tokens[-1:]], np.int64), total
-        seconds.append(time.perf_counter() - start)
-    return tokens, seconds
+        yield (token := int(logits[0, -1].argmax()))
+        ids, seen = np.array([[token]], np.int64), total
 
 
-def task_of(model: Path) -> Callable[[Feeds, int], tuple[list[int], list[float]]]:
-    """Like `decode`."""
-    decoder, sampler = Decoder(locate(model)), Sampler(default_device().raw)
+def decode_as_task(decoder: Decoder, sampler: Sampler, prompt: Feeds) -> Iterator[int]:
+    ids, reading = prompt["input_ids"][0].tolist(), Reading()
+    choose = Chooser(sampler, Sampling(), None, ids)
+    while True:
+        reading = decoder.read(reading, ids)
+        assert reading.scores is not None
+        yield (token := choose(reading.scores))
+        ids = [token]
 
-    def run(prompt: Feeds, count: int) -> tuple[list[int], list[float]]:
-        ids, reading = prompt["input_ids"][0].tolist(), Reading()
-        choose = Chooser(sampler, Sampling(), None, ids)
-        tokens, seconds = list[int](), []
-        for _ in range(count):
-            start = time.perf_counter()
-            reading = decoder.read(reading, tokens[-1:] or ids)
-            assert reading.scores is not None
-            tokens.append(choose(reading.scores))
-            seconds.append(time.perf_counter() - start)
-        return tokens, seconds
 
-    return run
+def start(engine: str, model: Path, log: list[Counter[str]]) -> Callable[[Feeds], Iterator[int]]:
+    """From a prompt to its tokens. `log` gets the counts of each step of the engine wgonnx."""
+    if engine == "task":
+        return partial(decode_as_task, Decoder(locate(model)), Sampler(default_device().raw))
+    step = step_of(engine, model)
+    return partial(decode, counted(step, log) if engine == "wgonnx" else step)
+
+
+def take_turns(streams: Sequence[Iterator[int]], count: int) -> NDArray[np.void]:
+    """A row for each stream, of its next `count` tokens and the seconds that each took."""
+    steps = np.zeros((len(streams), count), [("token", int), ("seconds", float)])
+    for column in range(count):
+        for row, stream in enumerate(streams):
+            begun = time.perf_counter()
+            steps[row, column] = next(stream), time.perf_counter() - begun
+    return steps
 
 
 def counted(step: Step, log: list[Counter[str]]) -> Step:
@@ -126,29 +133,26 @@ def main() -> int:
     model = args.folder / "model.onnx"
     prompt = read_data_set(args.folder / "test_data_set_1").feeds
     prompt["input_ids"] = prompt["input_ids"][:, : args.prompt]
-    expected, _ = decode(step_of(REFERENCE, model), prompt, args.tokens)
+    expected = list(islice(decode(step_of(REFERENCE, model), prompt), args.tokens))
+    log: list[Counter[str]] = []
+    engines = [start(engine, model, log) for engine in args.engines]
+    passes = [
+        take_turns([run(prompt) for run in engines], args.tokens) for _ in range(1 + args.rounds)
+    ]
     wrong = False
-    for engine in args.engines:
-        log: list[Counter[str]] = []
-        if engine == "task":
-            run = task_of(model)
-        else:
-            step = step_of(engine, model)
-            run = partial(decode, counted(step, log) if engine == "wgonnx" else step)
-        passes = [run(prompt, args.tokens) for _ in range(1 + args.rounds)]
-        agrees = all(tokens == expected for tokens, _ in passes)
+    for engine, steps in zip(args.engines, np.stack(passes, axis=1), strict=True):
+        agrees = bool((steps["token"] == expected).all())
         wrong |= not agrees
-        timed = [seconds for _, seconds in passes[1:] or passes]
-        reading = prompt["input_ids"].size / statistics.median(s[0] for s in timed)
-        writing = statistics.median((len(s) - 1) / sum(s[1:]) for s in timed)
+        seconds = steps["seconds"][-args.rounds :]
+        reading = prompt["input_ids"].size / np.median(seconds[:, 0])
+        writing = np.median(1 / seconds[:, 1:].mean(axis=1))
         likeness = "the same tokens as" if agrees else "OTHER TOKENS than"
         print(
             f"{engine}: prompt {reading:.1f} tokens/s, decoding {writing:.2f} tokens/s; "
-            f"{likeness} {REFERENCE}",
-            flush=True,
+            f"{likeness} {REFERENCE}"
         )
-        if log:
-            print(describe(log[1 : args.tokens]), flush=True)
+    if log:
+        print(describe(log[1 : args.tokens]))
     return int(wrong)
 
 
