@@ -18,7 +18,8 @@ fn job_of(number: u32) -> Job {
     let top = ({{ blocks }} - 1u - block % {{ blocks }}) * ROWS;
     let head = block / {{ blocks }} % {{ key_heads }};
     let stack = block / {{ blocks }} / {{ key_heads }};
-    let first = piece * {{ piece_length }};
+    // The top bit is never set, but keeps FXC from playing through all keys, which takes minutes.
+    let first = piece * {{ piece_length }} + (number & 0x80000000u);
     var job = Job(stack, head, top, piece, first, min(first + {{ piece_length }}, {{ length }}));
 {% if skips_from %}
     if ({{ length }} >= {{ skips_from }}) {
@@ -66,16 +67,20 @@ fn share_of(job: Job, key: u32, below_peak: f32) -> f32 {
 
 fn finish(job: Job, row: u32, quad: u32, sum: vec4f, peak: f32, weight: f32) {
     let at = place_of(job, row);
-    if (job.top + row < {{ rows }} && quad < VALUE_QUADS) {
+    let is_row = job.top + row < {{ rows }};
 {% if merged_later %}
+    if (is_row && quad < VALUE_QUADS) {
         store4_y(job.stack, at.y, at.x, job.piece, quad, sum);
-        if (quad == 0u) {
-            store4_y(job.stack, at.y, at.x, job.piece, VALUE_QUADS, vec4(peak, weight, 0.0, 0.0));
-        }
-{% else %}
-        store4_y(job.stack, at.y, at.x, quad, weighted_mean(sum, weight, {{ zero_if_masked }}));
-{% endif %}
     }
+    // Not within the branch above: FXC crashes on that where VALUE_QUADS is 1.
+    if (is_row && quad == 0u) {
+        store4_y(job.stack, at.y, at.x, job.piece, VALUE_QUADS, vec4(peak, weight, 0.0, 0.0));
+    }
+{% else %}
+    if (is_row && quad < VALUE_QUADS) {
+        store4_y(job.stack, at.y, at.x, quad, weighted_mean(sum, weight, {{ zero_if_masked }}));
+    }
+{% endif %}
 }
 
 fn transposed(cells: Four) -> Four {
