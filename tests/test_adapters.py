@@ -177,6 +177,6 @@ def test_wgpu_is_imported_lazily():
 def test_no_driver(tmp_path):
     lists = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES", "__EGL_VENDOR_LIBRARY_FILENAMES")
     nowhere = dict.fromkeys(lists, str(tmp_path / "missing.json"))
-    message = python("adapters.choose_adapter()", **nowhere).stderr
+    message = python("adapters.choose_adapter()", WGPU_BACKEND="", **nowhere).stderr
     assert "DeviceError: Found no GPU adapter" in message
     assert "apt install mesa-vulkan-drivers" in message

@@ -6,8 +6,9 @@ import os
 import subprocess
 import sys
 import weakref
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -107,6 +108,20 @@ def test_a_device_that_stays_stuck_is_lost():
     session.close()
     del session
     negates(wgonnx.Session(NEGATE))
+
+
+@pytest.mark.parametrize(("drivers", "waiters", "is_lost"), [(0.02, 0, False), (0, 0.5, True)])
+def test_a_starved_software_adapter_is_not_stuck(drivers, waiters, is_lost, monkeypatch):
+    """The driver and the waiting thread each get a share of a core, for a made-up minute."""
+    waiting, clock = open_device().queue, SimpleNamespace()
+    waiting._is_software = True
+    clock.thread_time = lambda: now * waiters
+    clock.process_time = lambda: now * (drivers + waiters)
+    with monkeypatch.context() as patch, suppress(queue.StuckError):
+        patch.setattr(queue, "time", clock)
+        for now in np.arange(0, 60, queue.MAX_NAP_SECONDS):
+            waiting._note_stall(now)
+    assert (waiting.stalled > queue.STUCK_SECONDS) == is_lost
 
 
 @on_faulty_driver

@@ -35,8 +35,9 @@ STUCK_SECONDS = 20
 """A device that ends no submit in so much waiting is lost. Watchdogs give up much sooner."""
 GRACE_SECONDS = 0.5
 """What a device gets before it is dropped, if a wait for it has been given up."""
-BUSY_SECONDS = 2
-"""A software adapter may compile for minutes. It is not stuck while it uses so much CPU time."""
+BUSY_SECONDS = 0.1
+"""A software adapter may compile for minutes. It is not stuck while it uses so much CPU time,
+which even a process of low priority gets on a busy computer."""
 
 
 class StuckError(RuntimeError):
@@ -66,6 +67,7 @@ class Queue:
         self.stalled = 0.0
         """The seconds that were spent in waiting since a submit last ended."""
         self._looked = self._cpu_at_stall = 0.0
+        self._cpu_of_waiters: dict[int, float] = {}
         self.runs_shaders = self._tries_a_pass(device)
         """False for a driver with no GPU under it, such as those that show what compilers make."""
 
@@ -134,8 +136,11 @@ class Queue:
 
     def _note_stall(self, now: float) -> None:
         """Only time that is spent looking counts, and not that of a process which is suspended."""
-        if self._is_software and (cpu := time.process_time()) > self._cpu_at_stall + BUSY_SECONDS:
-            self.stalled, self._cpu_at_stall = 0.0, cpu
+        if self._is_software:
+            self._cpu_of_waiters[threading.get_ident()] = time.thread_time()
+            cpu = time.process_time() - sum(self._cpu_of_waiters.values())
+            if abs(cpu - self._cpu_at_stall) > BUSY_SECONDS:
+                self.stalled, self._cpu_at_stall = 0.0, cpu
         self.stalled += min(now - self._looked, stops.WAKE_SECONDS)
         self._looked = now
         if self.stalled > STUCK_SECONDS:
