@@ -57,6 +57,9 @@ divide = _numeric(
     "{0} / {1}",
     "divide_i64({0}, {1})",
     "divide_u64({0}, {1})",
+    # WGSL says that a divisor of 0 counts as 1, but OpenGL does not do so.
+    i32="{0} / select({1}, 1, {1} == 0)",
+    u32="{0} / max({1}, 1u)",
     arrays=_array_divide,
     sizes=_sizes_divide,
     loops=("i64", "u64"),
