@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support import one_node, parse
+from support import one_node, parse, shaders_of
 from wgonnx import Session
 
 rng = np.random.default_rng(64)
@@ -184,3 +184,12 @@ def test_bools_and_bits():
     wanted = A != 0, np.float64(A != 0), A.view(np.int64), A
     for got, want in zip(Session(model).run({"x": A}).values(), wanted, strict=True):
         assert (got.dtype, got.tobytes()) == (want.dtype, want.tobytes())
+
+
+def test_a_shader_holds_one_copy_of_a_long_function():
+    text = "g (float[8] x) => (y) { w = Cast<to = 11>(x)  e = Exp(w)  y = Cast<to = 1>(e) }"
+    session, x = Session(parse(text)), np.arange(8, dtype=np.float32)
+    want = np.exp(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_array_equal(session.run({"x": x})["y"], want)
+    [source] = shaders_of(session)
+    assert source.count("ext_to_f64(exp_ext(") == 1

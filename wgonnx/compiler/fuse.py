@@ -17,6 +17,7 @@ from wgonnx.compiler.halves import halve
 from wgonnx.compiler.placement import Placement
 from wgonnx.tensor import Function, Target, Tensor, dim, dtypes, switches, views
 from wgonnx.tensor.core import OnBehalfOf, postorder
+from wgonnx.tensor.dtypes import FLOAT64
 from wgonnx.tensor.elementwise import Checked, Map
 from wgonnx.tensor.launches import LANES, Kernel, Launch, Result
 from wgonnx.wgsl import templates
@@ -126,7 +127,9 @@ class _Fusion:
     def _elementwise(
         self, x: Tensor, storage: Storage, origin: tuple[str, ...], opened: Tensor | None = None
     ) -> None:
-        by_fours = dtypes.fills_quads(x.dtype, x.size)
+        # Functions of float64 are long. FXC takes minutes over four copies of a few of them.
+        is_long = any(isinstance(s, Map) and s.dtype == FLOAT64 for s in self._inlined.get(x, ()))
+        by_fours = dtypes.fills_quads(x.dtype, x.size) and not is_long
         items = x.size // 4 if by_fours else x.size
         kernel = Kernel(
             "elementwise.wgsl",
