@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import wgpu
 
 from metal_on_cpu import toolchain, translate
 from wgonnx.gpu.device import BASELINE_LIMITS
@@ -25,7 +26,8 @@ _running = threading.Lock()
 class Buffer:
     map_state = "unmapped"
 
-    def __init__(self, size: int, usage: int) -> None:
+    def __init__(self, device: Device, size: int, usage: int) -> None:
+        self._device = device
         self.size, self.usage, self.data = size, usage, np.zeros(size, np.uint8)
 
     def map_sync(self, mode: str, offset: int, size: int) -> None:
@@ -114,13 +116,22 @@ class Device:
         "max-storage-buffers-per-shader-stage": 31,
         "max-compute-workgroup-storage-size": 32 << 10,
     }
-    create_buffer, create_command_encoder = Buffer, Encoder
+    create_command_encoder = Encoder
 
     def __init__(self, mode: str) -> None:
         self._mode, self.queue = mode, Queue()
         info = {"device": f"clang, in {mode} mode", "description": "", "vendor": ""}
         info |= {"adapter_type": "IntegratedGPU", "backend_type": "Metal"}
         self.adapter = SimpleNamespace(info=info)
+
+    def create_buffer(self, size: int, usage: int) -> Buffer:
+        return Buffer(self, size, usage)
+
+    def create_buffer_with_data(self, data: Any, usage: str) -> Buffer:
+        flags = sum(wgpu.BufferUsage[name] for name in usage.split("|"))
+        buffer = self.create_buffer(memoryview(data).nbytes, flags)
+        self.queue.write_buffer(buffer, 0, data)
+        return buffer
 
     def create_shader_module(self, label: str, code: str) -> Module:
         return Module(code, checked=True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import pytest
+import wgpu
 
 from metal_on_cpu import translate
-from metal_on_cpu.device import Device
+from metal_on_cpu.device import Buffer, Device
 from wgonnx.gpu import device, shortcuts
 
 
@@ -18,3 +19,5 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(patch.undo)
     patch.setattr(device, "open_device", lambda **_: device.Device(Device(config.option.metal)))
     patch.setattr(shortcuts, "unchecked_modules", lambda: Device.create_unchecked_module)
+    patch.setattr(wgpu, "GPUBuffer", Buffer)
+    patch.setattr(wgpu, "GPUDevice", Device)
