@@ -8,7 +8,8 @@ alias Cell = {{ "vec4f" if by_fours else "f32" }};
 {{ team_fold("team_sum", "a + b", team.lanes, team.subgroups and "subgroupAdd") }}
 {{ team_fold("team_max", "max(a, b)", team.lanes, team.subgroups and "subgroupMax") }}
 
-// Masked scores are minus infinity, which some drivers' exp gets wrong.
+// Masked scores are minus infinity, which some drivers' exp gets wrong. SwiftShader's also makes
+// infinity of a NaN, which is how a sum of weights can be infinite.
 fn weight(below_peak: Cell) -> Cell {
     return select(exp(below_peak), Cell(0), below_peak < Cell(-LOG_UNDERFLOW));
 }
@@ -36,13 +37,13 @@ fn kernel(group: u32, lane: u32) {
     // tie, and the peak's weight is in the sum.
     let others = fenced(team_sum(cell_sum(ties), lane) - 1.0);
     let rest = team_sum(cell_sum(sum), lane) + others;
-    let log_total = select(log1p_f32(rest), not_a_number(), rest == -1.0);
+    let log_total = select(log1p_f32(rest), not_a_number(), rest == -1.0 || is_infinite(rest));
 {% else %}
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
         sum += weight(cell_less(row, cell, peak));
     }
     let found = team_sum(cell_sum(sum), lane);
-    let total = select(found, not_a_number(), found == 0.0);
+    let total = select(found, not_a_number(), found == 0.0 || is_infinite(found));
 {% endif %}
 
     for (var cell = lane % TEAM; cell < end; cell += TEAM) {
