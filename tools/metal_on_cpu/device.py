@@ -95,7 +95,7 @@ def _run(kernel: translate.Kernel, bound: dict[int, Any], columns: int, rows: in
 
 class Queue:
     def write_buffer(self, buffer: Buffer, offset: int, data: Any) -> None:
-        buffer.data[offset : offset + data.size] = data
+        buffer.data[offset : offset + data.nbytes] = np.frombuffer(data, np.uint8)
 
     def read_buffer(self, buffer: Buffer, offset: int = 0, size: int | None = None) -> memoryview:
         return buffer.data[offset:][:size].copy().data
@@ -129,7 +129,7 @@ class Device:
 
     def create_buffer_with_data(self, data: Any, usage: str) -> Buffer:
         flags = sum(wgpu.BufferUsage[name] for name in usage.split("|"))
-        buffer = self.create_buffer(memoryview(data).nbytes, flags)
+        buffer = self.create_buffer(data.nbytes, flags)
         self.queue.write_buffer(buffer, 0, data)
         return buffer
 
