@@ -127,7 +127,7 @@ class _Fusion:
     def _elementwise(
         self, x: Tensor, storage: Storage, origin: tuple[str, ...], opened: Tensor | None = None
     ) -> None:
-        # Functions of float64 are long. FXC takes minutes over four copies of a few of them.
+        # Functions of float64 are long. FXC can take over 40 s on four copies of a few of them.
         is_long = any(isinstance(s, Map) and s.dtype == FLOAT64 for s in self._inlined.get(x, ()))
         by_fours = dtypes.fills_quads(x.dtype, x.size) and not is_long
         items = x.size // 4 if by_fours else x.size
